@@ -1,0 +1,1 @@
+"""One converter per dataset, from its raw layout to prepared data."""

@@ -1,0 +1,1 @@
+"""One script per table of the two papers."""

@@ -1,0 +1,78 @@
+"""A point cloud, and the description of a prepared set of them."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+Task = Literal["scene", "part", "shape"]
+IGNORED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """A room, scan or shape, with z up. Arrays may be read-only memory maps.
+
+    Attributes:
+        name: Unique in its set, such as `Area_5/office_1`.
+        xyz: `[N, 3]` float32, relative to `origin`.
+        origin: What was subtracted, in float64, from the coordinates of the source.
+        rgb: `[N, 3]` uint8.
+        normals: `[N, 3]` float32, of unit length.
+        intensity: `[N, 1]` float32, from 0 to 1.
+        shape_values: `[N, 6]` float16, from `geometry.shape_values`.
+        labels: `[N]` int16 index into the manifest's classes, or `IGNORED`.
+        category: Index into the manifest's classes (shapes) or categories (parts).
+        projection: For a scan stored on a grid, `[Q]` int32: the nearest of the `N` points to
+            each row of the source file, in file order.
+        source_labels: `[Q]` int16, the labels of those rows.
+    """
+
+    name: str
+    xyz: np.ndarray
+    origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    rgb: np.ndarray | None = None
+    normals: np.ndarray | None = None
+    intensity: np.ndarray | None = None
+    shape_values: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    category: int | None = None
+    projection: np.ndarray | None = None
+    source_labels: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.xyz)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """All that the core knows about a dataset; it never branches on the name.
+
+    Attributes:
+        dataset: The converter's name, such as `s3dis`.
+        task: Labels for each point of a scene, for each point of a shape, or for a whole shape.
+        classes: Class names in label order; for parts, the names of all parts.
+        splits: Cloud names by split: `Area_1` to `Area_6`, or `train`, `val` and `test`.
+        label_ids: The id that each class has in the source's files and in submissions.
+        categories: For parts, the labels that each category may take, in category order.
+        shortfalls: By split, how it falls short of the official one (absent clouds, say).
+            The key `all` bears on every split. Any entry makes a run not comparable.
+        estimated: Fields of `Cloud` that were estimated where the benchmark supplies them.
+        notes: Facts worth reporting that leave results comparable, such as the release read.
+        submission: By cloud name, its file in a benchmark submission.
+        grid: The cell size in metres, if clouds are stored subsampled with a `projection`.
+        sample: Whether the clouds are generated.
+    """
+
+    dataset: str
+    task: Task
+    classes: tuple[str, ...]
+    splits: dict[str, tuple[str, ...]]
+    label_ids: tuple[int, ...] = ()
+    categories: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    shortfalls: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    estimated: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    submission: dict[str, str] = field(default_factory=dict)
+    grid: float | None = None
+    sample: bool = False

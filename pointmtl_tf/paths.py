@@ -1,0 +1,21 @@
+"""Where the project's own folders are, in a checkout or installed."""
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+_IN_CHECKOUT = not (_PACKAGE / "tf_ops").is_dir()
+
+
+def bundled(folder: str) -> Path:
+    """The path of `tf_ops`, `experiments` or `data_prep`."""
+    return (_PACKAGE.parent if _IN_CHECKOUT else _PACKAGE) / folder
+
+
+def home() -> Path:
+    """The parent of the default `data`, `runs` and `build` folders.
+
+    It is `$POINTMTL_HOME` if set, else the checkout, else `~/.pointmtl`.
+    """
+    default = _PACKAGE.parent if _IN_CHECKOUT else Path.home() / ".pointmtl"
+    return Path(os.environ.get("POINTMTL_HOME") or default).absolute()

@@ -62,6 +62,8 @@ class Manifest:
         submission: By cloud name, its file in a benchmark submission.
         grid: The cell size in metres, if clouds are stored subsampled with a `projection`.
         sample: Whether the clouds are generated.
+        block_size: For a user's scenes, the proposed side of a training block.
+        cell_size: For a user's scenes, the proposed cell of a subsampling grid.
     """
 
     dataset: str
@@ -76,3 +78,5 @@ class Manifest:
     submission: dict[str, str] = field(default_factory=dict)
     grid: float | None = None
     sample: bool = False
+    block_size: float | None = None
+    cell_size: float | None = None

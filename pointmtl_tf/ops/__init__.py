@@ -1,0 +1,21 @@
+"""Point-cloud ops: compiled kernels, each with a plain-TensorFlow twin."""
+
+from pointmtl_tf.ops import library
+from pointmtl_tf.ops.fps import farthest_point_sample
+from pointmtl_tf.ops.group import group
+from pointmtl_tf.ops.hsic import hsic
+from pointmtl_tf.ops.interpolate import interpolate, interpolate_neighbors
+from pointmtl_tf.ops.knn import Neighbors, knn
+from pointmtl_tf.ops.library import builtin_only
+
+__all__ = [
+    "Neighbors",
+    "builtin_only",
+    "farthest_point_sample",
+    "group",
+    "hsic",
+    "interpolate",
+    "interpolate_neighbors",
+    "knn",
+    "library",
+]

@@ -1,0 +1,28 @@
+"""The distance rule of `tf_ops/common/distance.h`, in plain TensorFlow for the twins."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+COORDINATE_LIMIT = 1e15
+
+
+def bounded(points: tf.Tensor) -> tf.Tensor:
+    """Clamps to the coordinate limit, NaN to its upper end, so that distances are finite."""
+    return tf.where(
+        points < COORDINATE_LIMIT, tf.maximum(points, -COORDINATE_LIMIT), COORDINATE_LIMIT
+    )
+
+
+def squared_distance(first: Sequence[tf.Tensor], second: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Sums squared differences in channel order, rounding every step to float32.
+
+    Args:
+        first: One tensor per channel.
+        second: One tensor per channel, which broadcasts against `first`.
+    """
+    squares = [tf.math.squared_difference(a, b) for a, b in zip(first, second, strict=True)]
+    if tf.__internal__.get_enclosing_xla_context() is not None:
+        # Changes no value, but keeps XLA from fusing each product into the sum unrounded.
+        squares = [tf.minimum(square, tf.float32.max) for square in squares]
+    return sum(squares[1:], squares[0])

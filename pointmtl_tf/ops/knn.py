@@ -1,0 +1,84 @@
+"""Exact k nearest neighbours, in space or among features."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from pointmtl_tf.errors import UserError
+from pointmtl_tf.ops import chunks, distances, library, shapes
+
+# Above this many channels the twin shortlists by a matrix product before it measures.
+_DIRECT_CHANNELS = 8
+_SHORTLIST_MARGIN = 16
+
+
+class Neighbors(NamedTuple):
+    """Each query's neighbours, nearest first: `[B, M, K]` int32 and `[B, M, K]` float32."""
+
+    indices: tf.Tensor
+    squared_distances: tf.Tensor
+
+
+def knn(points: tf.Tensor, queries: tf.Tensor, k: int) -> Neighbors:
+    """Finds each query's `k` nearest points, nearest first; ties go to the lower index.
+
+    Args:
+        points: `[B, N, C]` coordinates or learned features, read as float32.
+        queries: `[B, M, C]`. A query that is among `points` is not excluded.
+        k: Neighbours per query, from 1 to `N`.
+
+    Returns:
+        `indices` and `squared_distances`, both `[B, M, K]`, with no gradient.
+    """
+    points, queries = shapes.as_coordinates(points), shapes.as_coordinates(queries)
+    sizes = shapes.check_shapes(points=(points, "B N C"), queries=(queries, "B M C"))
+    if not isinstance(sizes["C"], int) or sizes["C"] < 1:
+        raise UserError(f"points must have a known number of channels, got {points.shape}.")
+    shapes.check_count("k", k, sizes["N"])
+    if library.use_kernels():
+        return Neighbors(*library.kernels().pointmtl_knn(points, queries, int(k)))
+    return _knn_twin(points, queries, int(k), sizes)
+
+
+def _knn_twin(
+    points: tf.Tensor, queries: tf.Tensor, k: int, sizes: dict[str, shapes.Size]
+) -> Neighbors:
+    shapes.assert_count("k", k, sizes["N"])
+    points, queries = distances.bounded(points), distances.bounded(queries)
+    num_channels = sizes["C"]
+    direct = num_channels <= _DIRECT_CHANNELS
+    shortlist_size = shapes.smaller(k + _SHORTLIST_MARGIN, sizes["N"])
+
+    def search(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        chunk = tf.gather(queries, rows, axis=1)
+        if direct:
+            candidates = points[:, None]
+        else:
+            shortlist = _shortlist(points, chunk, shortlist_size)
+            candidates = tf.gather(points, shortlist, batch_dims=1)
+        squared = distances.squared_distance(
+            tf.unstack(candidates, num_channels, axis=-1),
+            tf.unstack(chunk[:, :, None], num_channels, axis=-1),
+        )
+        negated, indices = tf.math.top_k(-squared, k)
+        return indices if direct else tf.gather(shortlist, indices, batch_dims=2), -negated
+
+    width = sizes["N"] if direct else shapes.larger(sizes["N"], shortlist_size * num_channels)
+    found = chunks.map_rows(search, sizes["M"], sizes["B"] * width, (tf.int32, tf.float32))
+    shape = [*queries.shape.with_rank(3)[:2], k]
+    return Neighbors(*(tf.ensure_shape(tensor, shape) for tensor in found))
+
+
+def _shortlist(points: tf.Tensor, queries: tf.Tensor, size: shapes.Size) -> tf.Tensor:
+    """The `size` nearest points by a float64 matrix product, `[B, M, size]` in index order."""
+    points, queries = tf.cast(points, tf.float64), tf.cast(queries, tf.float64)
+    closeness = (
+        tf.matmul(2 * queries, points, transpose_b=True)
+        - tf.reduce_sum(tf.square(points), axis=-1)[:, None]
+        - tf.reduce_sum(tf.square(queries), axis=-1, keepdims=True)
+    )
+    nearest = tf.math.top_k(tf.cast(closeness, tf.float32), size).indices
+    return -tf.math.top_k(-nearest, size).values
+
+
+tf.no_gradient("PointmtlKnn")

@@ -115,7 +115,6 @@ class MFNetSConfig(MFELSettings):
     level_widths: tuple[int, ...] = setting(
         (16, 64, 128, 256), "Base width of each level; a level keeps a quarter of its points.", 2
     )
-    edge_xyz: bool = setting(False, "Add relative position and distance to each edge.")
 
     def fewest_neighbors(self, num_points: int) -> int:
         """The size of the smallest cloud that the network searches."""

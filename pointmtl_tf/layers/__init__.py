@@ -1,0 +1,40 @@
+"""Each module of the two papers as a Keras layer.
+
+Axes: `B` clouds, `J` stacked branches or heads, `N` points, `M` centres, `K` neighbours,
+`C` channels.
+"""
+
+from pointmtl_tf.layers.batch_norm import BatchNorm
+from pointmtl_tf.layers.gap import AggregatedGAPLayer, GAPLayer
+from pointmtl_tf.layers.gated_aggregation import GatedAggregation
+from pointmtl_tf.layers.gsf import GlobalSpatialFusion
+from pointmtl_tf.layers.mfel import MFEL
+from pointmtl_tf.layers.mlp import FC, MLP, Head, Linear
+from pointmtl_tf.layers.mte import MultiTransform, MultiTransformEncoder
+from pointmtl_tf.layers.mtl_unit import MTLUnit
+from pointmtl_tf.layers.rbf import RBFLayer
+from pointmtl_tf.layers.senet import SENet
+from pointmtl_tf.layers.sic import SpatialIndependence
+from pointmtl_tf.layers.spatial_transformer import SpatialTransformer
+from pointmtl_tf.layers.spp import SpatialPositionPerceptron
+
+__all__ = [
+    "FC",
+    "MFEL",
+    "MLP",
+    "AggregatedGAPLayer",
+    "BatchNorm",
+    "GAPLayer",
+    "GatedAggregation",
+    "GlobalSpatialFusion",
+    "Head",
+    "Linear",
+    "MTLUnit",
+    "MultiTransform",
+    "MultiTransformEncoder",
+    "RBFLayer",
+    "SENet",
+    "SpatialIndependence",
+    "SpatialPositionPerceptron",
+    "SpatialTransformer",
+]

@@ -1,0 +1,49 @@
+"""What all our layers share."""
+
+from typing import Any, TypeVar
+
+import keras
+import tensorflow as tf
+
+from pointmtl_tf import compat
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def serializable(cls: _Class) -> _Class:
+    """Registers a layer or network, so that `keras.models.load_model` finds it."""
+    return keras.saving.register_keras_serializable(package="pointmtl_tf")(cls)
+
+
+class Layer(keras.layers.Layer):
+    """A Keras layer that leaves its inputs' precision alone, so coordinates stay float32.
+
+    Keras records the constructor's arguments as the config, so they must be plain values.
+    Child layers get their weights at the first call.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "autocast": False})
+
+    def build(self, input_shape: Any) -> None:
+        """Makes this layer's own weights, if it has any."""
+
+    def weight(self, name: str, shape: tuple[int, ...], initializer: Any, **kwargs: Any) -> Any:
+        """Adds a weight that reads as float32 under every precision policy."""
+        return self.add_weight(
+            name=name, shape=shape, initializer=initializer, **compat.FULL_PRECISION, **kwargs
+        )
+
+    def lower(self, x: Any) -> tf.Tensor:
+        """Casts a tensor or weight to the precision of features."""
+        return tf.cast(tf.convert_to_tensor(x), self.compute_dtype)
+
+
+def sizes(x: tf.Tensor) -> list[Any]:
+    """The shape of `x`: integers where it is known while tracing, tensors elsewhere."""
+    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
+
+
+def float32(x: tf.Tensor) -> tf.Tensor:
+    """`x` in full precision."""
+    return tf.cast(x, tf.float32)

@@ -1,0 +1,55 @@
+"""Rearranging and looking up the rows of plain and stacked tensors."""
+
+import tensorflow as tf
+
+from pointmtl_tf import ops
+from pointmtl_tf.layers.base import sizes
+
+
+def merge_branches(x: tf.Tensor) -> tf.Tensor:
+    """`[B, J, ...]` as `[B * J, ...]`, the form in which ops take stacked clouds."""
+    batch, branches, *rest = sizes(x)
+    return tf.reshape(x, [batch * branches, *rest])
+
+
+def split_branches(x: tf.Tensor, branches: int) -> tf.Tensor:
+    """The inverse of `merge_branches`."""
+    return tf.reshape(x, [-1, branches, *sizes(x)[1:]])
+
+
+def repeat_branches(x: tf.Tensor, branches: int) -> tf.Tensor:
+    """`[B, ...]` as `[B, J, ...]`, the same in each branch."""
+    batch, *rest = sizes(x)
+    return tf.broadcast_to(x[:, None], [batch, branches, *rest])
+
+
+def join_heads(x: tf.Tensor) -> tf.Tensor:
+    """`[B, J, N, C]` as `[B, N, J * C]`."""
+    batch, branches, points, channels = sizes(x)
+    return tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [batch, points, branches * channels])
+
+
+def append_to_points(x: tf.Tensor, summary: tf.Tensor) -> tf.Tensor:
+    """Joins each cloud's `[B, S]` summary to every row of `[B, N, C]`."""
+    batch, points, _ = sizes(x)
+    tiled = tf.broadcast_to(summary[:, None], [batch, points, summary.shape[-1]])
+    return tf.concat([x, tf.cast(tiled, x.dtype)], -1)
+
+
+def neighbors_of(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    """Looks up `[B, M, K]` indices in `[B, N, C]` or `[B, J, N, C]`.
+
+    Stacked rows also take `[B, J, M, K]` indices, one graph for each branch.
+    """
+    if x.shape.rank == 3:
+        return ops.group(x, indices)
+    if indices.shape.rank == 3:
+        indices = repeat_branches(indices, x.shape[1])
+    return split_branches(ops.group(merge_branches(x), merge_branches(indices)), x.shape[1])
+
+
+def rows_at(x: tf.Tensor, indices: tf.Tensor | int) -> tf.Tensor:
+    """The rows `[B, M]` of `[B, N, C]` or `[B, J, N, C]`; a number `M` means the first `M`."""
+    if isinstance(indices, int):
+        return x[..., :indices, :]
+    return tf.squeeze(neighbors_of(x, indices[..., None]), -2)

@@ -1,0 +1,82 @@
+"""The calling convention and serialisation that all networks share."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import keras
+import tensorflow as tf
+
+from pointmtl_tf.errors import UserError
+
+
+class Network(keras.Model):
+    """A point-cloud network.
+
+    Args:
+        config: The network's settings.
+        task: `scene` or `part` for logits `[B, N, num_classes]`, `shape` for `[B, num_classes]`.
+        num_classes: Logits; for parts, the parts of all categories together.
+        num_categories: For parts, the number of shape categories.
+
+    Call arguments:
+        inputs: A dict of `xyz` (`[B, N, 3]` float32) and, optionally, `features` (`[B, N, F]`),
+            `category` (`[B]` integers; needed for parts) and `seed` (`[B]` integers that fix
+            all random choices).
+    """
+
+    CONFIG: ClassVar[type]
+    TASKS: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self, config: Any, task: str, num_classes: int, num_categories: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(**{**kwargs, "autocast": False})
+        if task not in self.TASKS:
+            raise UserError(f"{config.kind} labels {' or '.join(self.TASKS)} data, not {task}.")
+        self.settings = config
+        self.task = task
+        self.num_classes = num_classes
+        self.num_categories = num_categories
+        self._specs: dict[str, Any] = {}
+        self.make_layers()
+
+    def make_layers(self) -> None:
+        """Creates the child layers from `settings`."""
+        raise NotImplementedError
+
+    def build(self, input_shape: Any) -> None:
+        """Notes the inputs' shapes; the layers make their weights at the first call."""
+        self._specs = {name: list(shape)[1:] for name, shape in input_shape.items()}
+
+    def make_weights(self, shapes: dict[str, Any]) -> None:
+        """Makes all weights without computing, from each input's shape less the batch axis."""
+        kinds = {"category": "int64", "seed": "int64"}
+        self({k: keras.Input(tuple(s), dtype=kinds.get(k, "float32")) for k, s in shapes.items()})
+
+    def one_hot_category(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+        """`[B, num_categories]`."""
+        if "category" not in inputs:
+            raise ValueError(f"Part segmentation needs the input 'category'; got {list(inputs)}.")
+        return tf.one_hot(tf.reshape(inputs["category"], [-1]), self.num_categories)
+
+    def get_build_config(self) -> dict[str, Any]:
+        return {"shapes": {name: list(shape) for name, shape in self._specs.items()}}
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        if config["shapes"]:
+            self.make_weights(config["shapes"])
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "config": dataclasses.asdict(self.settings),
+            "task": self.task,
+            "num_classes": self.num_classes,
+            "num_categories": self.num_categories,
+            "name": self.name,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        stored = keras.saving.deserialize_keras_object(config["config"])
+        settings = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+        return cls(**{**config, "config": cls.CONFIG(**settings)})

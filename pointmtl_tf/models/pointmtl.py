@@ -1,0 +1,72 @@
+"""PointMTL for scenes, parts and shapes."""
+
+import tensorflow as tf
+
+from pointmtl_tf import ops
+from pointmtl_tf.config import PointMTLConfig
+from pointmtl_tf.layers import FC, MLP, Head, MTLUnit, noise
+from pointmtl_tf.layers.base import serializable
+from pointmtl_tf.layers.gather import append_to_points
+from pointmtl_tf.models.network import Network
+
+# A network with fewer levels takes the last entries. Decoder stages run from coarse to fine.
+ENCODER_WIDTHS = ((32, 32, 64), (64, 64, 128), (128, 128, 256), (256, 256, 512))
+DECODER_WIDTHS = {
+    "scene": ((256, 256), (256, 256), (128, 128), (128, 128)),
+    "part": ((256, 256), (256, 256), (256, 128), (128, 128)),
+}
+
+
+@serializable
+class PointMTL(Network):
+    """A pyramid of MTL units (Fig. 3), then a decoder or, for shapes, pooling of every level.
+
+    In training, `losses` holds the SIC term of Eq. 15. See `Network` for the arguments.
+    """
+
+    CONFIG = PointMTLConfig
+    TASKS = ("scene", "part", "shape")
+
+    def make_layers(self) -> None:
+        config: PointMTLConfig = self.settings
+        levels = len(config.level_sizes)
+        stem_width, attention_width = config.scaled(32, 64)
+        self.stem = FC(stem_width)
+        self.units = [
+            MTLUnit(
+                size,
+                config.scaled(*ENCODER_WIDTHS[level - levels]),
+                num_transforms=config.num_transforms,
+                num_neighbors=config.num_neighbors,
+                attention_width=attention_width,
+                sampler="first" if level else config.sampler,
+                aggregation=config.aggregation,
+                gsf=config.gsf,
+                sic=config.sic,
+                sic_points=config.sic_points,
+                lambda_sic=config.lambda_sic / levels,  # Eq. 12 averages over levels.
+                geometry_values=config.geometry_values,
+            )
+            for level, size in enumerate(config.level_sizes)
+        ]
+        if self.task == "shape":
+            self.head = Head(config.scaled(512, 256), (0.5, 0.5), self.num_classes)
+        else:
+            self.decoder = [MLP(config.scaled(*w)) for w in DECODER_WIDTHS[self.task][-levels:]]
+            self.head = Head(config.scaled(128), (0.5,), self.num_classes)
+
+    def call(self, inputs: dict[str, tf.Tensor], training: bool | None = None) -> tf.Tensor:
+        points, seeds = inputs["xyz"], inputs.get("seed")
+        x = self.stem(inputs.get("features", points), training=training)
+        skip = append_to_points(x, self.one_hot_category(inputs)) if self.task == "part" else x
+        pyramid = [(skip, points)]
+        for level, unit in enumerate(self.units, 1):
+            x, points = unit(x, points, seeds=noise.fork(seeds, level), training=training)
+            pyramid.append((x, points))
+        if self.task == "shape":
+            x = tf.concat([tf.reduce_max(features, 1) for features, _ in pyramid[1:]], -1)
+        else:
+            for stage, (skip, finer) in zip(self.decoder, pyramid[-2::-1], strict=True):
+                x = tf.concat([ops.interpolate(points, x, finer), skip], -1)
+                x, points = stage(x, training=training), finer
+        return self.head(x, seeds=noise.fork(seeds, 0), training=training)

@@ -1,7 +1,7 @@
 """A point cloud, and the description of a prepared set of them."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -42,6 +42,16 @@ class Cloud:
 
     def __len__(self) -> int:
         return len(self.xyz)
+
+    def point_arrays(self) -> dict[str, np.ndarray]:
+        """The arrays that have a row for each point, by field name."""
+        names = ("xyz", "rgb", "normals", "intensity", "shape_values", "labels")
+        return {name: array for name in names if (array := getattr(self, name)) is not None}
+
+    def take(self, rows: np.ndarray | slice) -> "Cloud":
+        """The points at `rows`, without any projection."""
+        arrays: dict[str, Any] = {name: array[rows] for name, array in self.point_arrays().items()}
+        return Cloud(self.name, origin=self.origin, category=self.category, **arrays)
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,23 @@ def estimate_normals(xyz: np.ndarray) -> np.ndarray:
     normals = np.empty((len(xyz), 3), np.float32)
     for rows in _chunks(len(xyz)):
         normals[rows] = np.linalg.eigh(_nearest_covariance(tree, xyz[rows], 1))[1][:, :, 0]
-    normals[np.einsum("nc,nc->n", normals, xyz - xyz.mean(axis=0, dtype=np.float64)) < 0] *= -1
-    return normals
+    return facing_out(normals, xyz)
+
+
+def facing_out(normals: np.ndarray, xyz: np.ndarray) -> np.ndarray:
+    """Flips the normals that face the cloud's mean."""
+    inward = np.einsum("nc,nc->n", normals, xyz - xyz.mean(axis=0, dtype=np.float64)) < 0
+    return np.where(inward[:, None], -normals, normals)
+
+
+def as_shape(cloud: Cloud, y_up: bool = False) -> Cloud:
+    """A shape as it is stored: z up, in the unit ball, and with normals, if need be estimated."""
+    xyz, normals = cloud.xyz, cloud.normals
+    if y_up:
+        xyz, normals = y_up_to_z_up(xyz), None if normals is None else y_up_to_z_up(normals)
+    xyz = to_unit_ball(xyz)
+    normals = estimate_normals(xyz) if normals is None else unit_length(normals)
+    return dataclasses.replace(cloud, xyz=xyz, normals=normals, origin=(0.0, 0.0, 0.0))
 
 
 def shape_values(xyz: np.ndarray) -> np.ndarray:

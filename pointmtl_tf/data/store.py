@@ -141,6 +141,11 @@ def open_dataset(path: str | Path) -> Dataset:
     return Dataset(path, index)
 
 
+def is_prepared(path: Path) -> bool:
+    """Whether a folder holds prepared data, of any format."""
+    return _read_manifest(path) is not None
+
+
 class Writer:
     """Writes prepared data one cloud at a time. Nothing changes for readers until `commit`.
 
@@ -237,7 +242,7 @@ class Writer:
         return Dataset(self._path, index)
 
     def _check_destination(self) -> None:
-        if not self._path.exists() or _read_manifest(self._path) is not None:
+        if not self._path.exists() or is_prepared(self._path):
             return
         if self._path.is_dir():
             names = {entry.name for entry in self._path.iterdir()} - {_LOCK, "lost+found"}
@@ -281,7 +286,7 @@ def _read_manifest(path: Path) -> dict[str, Any] | None:
 
 def _is_consistent(index: _Index) -> bool:
     names = set(index.names)
-    columns = (index.names, index.origins, index.categories, *index.rows.values())
+    columns: list[list[Any]] = [index.names, index.origins, index.categories, *index.rows.values()]
     return (
         all(len(column) == len(names) for column in columns)
         and {"xyz"} <= index.rows.keys() <= _ROWS.keys()

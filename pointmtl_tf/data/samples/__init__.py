@@ -9,11 +9,15 @@ import numpy as np
 
 from pointmtl_tf import paths
 from pointmtl_tf.data import geometry, store
-from pointmtl_tf.data.samples import scenes
+from pointmtl_tf.data.samples import scenes, shapes
 from pointmtl_tf.errors import UserError
 
 _GENERATORS = {
     "s3dis": scenes.s3dis,
+    "scannet": scenes.scannet,
+    "semantic3d": scenes.semantic3d,
+    "shapenet_part": shapes.shapenet_part,
+    "modelnet40": shapes.modelnet40,
 }
 
 
@@ -33,8 +37,10 @@ def ensure(dataset_name: str) -> Path:
             if store.open_dataset(path).manifest.notes == notes:
                 return path
         clouds, manifest = _GENERATORS[dataset_name](np.random.default_rng(0))
-        shortfalls = {"all": (f"The clouds are generated; they are not {dataset_name}.",)}
-        manifest = dataclasses.replace(manifest, shortfalls=shortfalls, notes=notes, sample=True)
+        why = f"The clouds are generated; they are not {dataset_name}."
+        manifest = dataclasses.replace(
+            manifest, shortfalls={"all": (why,)}, notes=notes, sample=True
+        )
         store.write_dataset(path, clouds, manifest)
     return path
 

@@ -1,0 +1,194 @@
+"""Prepares Semantic3D: 13 training and 2 validation scans, the 4 reduced-8 test scans, 8 classes.
+
+    python data_prep/semantic3d.py --raw_dir=RAW
+
+From http://www.semantic3d.net, unpack the 15 training scans, sem8_labels_training.7z and the four
+reduced-8 test scans into RAW. Each scan is streamed into a 0.06 m grid; while it is read,
+--data_dir needs 13 bytes a row of spare disk.
+"""
+
+import contextlib
+import functools
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pointmtl_tf.data import converter, geometry, grid, parallel, store
+from pointmtl_tf.data.cloud import Cloud, Manifest
+from pointmtl_tf.data.io import table
+from pointmtl_tf.errors import UserError
+
+CLASSES = (
+    "man_made_terrain", "natural_terrain", "high_vegetation", "low_vegetation", "buildings",
+    "hard_scape", "scanning_artefacts", "cars",
+)  # fmt: skip
+CELL = 0.06
+STATIONS = {
+    "bildstein": (1, 3, 5), "domfountain": (1, 2, 3), "neugasse": (1,), "sg27": (1, 2, 4, 5, 9),
+    "sg28": (4,), "untermaederbrunnen": (1, 3),
+}  # fmt: skip
+LABELLED = [f"{site}_station{number}" for site, numbers in STATIONS.items() for number in numbers]
+# Each test scan's file in a submission, and its rows.
+REDUCED_8 = {
+    "marketplacefeldkirch_station4-reduced": ("marketsquarefeldkirch4-reduced.labels", 10_538_633),
+    "stgallencathedral_station6-reduced": ("stgallencathedral6-reduced.labels", 14_608_690),
+    "sg27_station10-reduced": ("sg27_10-reduced.labels", 28_931_322),
+    "sg28_station2-reduced": ("sg28_2-reduced.labels", 24_620_684),
+}
+VALIDATION = ["bildstein_station3", "sg27_station2"]
+OFFICIAL = {
+    "train": [name for name in LABELLED if name not in VALIDATION],
+    "val": VALIDATION,
+    "test": list(REDUCED_8),
+}
+THINNED_BELOW = 1_000_000  # Rows; every labelled scan has many millions.
+ROWS_AT_ONCE = 1 << 20
+
+
+def convert(raw_dir: Path, data_dir: Path, workers: int | None = None) -> store.Dataset:
+    """Reads the benchmark's scans, wherever they are under `raw_dir`, into `data_dir`."""
+    converter.check_folder(raw_dir)
+    scans, labels = find(raw_dir, ".txt"), find(raw_dir, ".labels")
+    splits = {split: tuple(n for n in names if n in scans) for split, names in OFFICIAL.items()}
+    names = [name for split in splits.values() for name in split]
+    if not names:
+        raise UserError(
+            f"{raw_dir} does not hold Semantic3D (files such as "
+            "bildstein_station1_xyz_intensity_rgb.txt). --help says where to get it."
+        )
+    for name in names:
+        if name in LABELLED and name not in labels:
+            raise UserError(
+                f"{scans[name]} has no .labels file; unpack sem8_labels_training.7z beside it."
+            )
+    shortfalls = {
+        split: converter.differences(splits[split], OFFICIAL[split], "scans") for split in splits
+    }
+    others = scans.keys() - set(names)
+    notes = (f"Skipped scans outside the splits: {converter.some(others)}.",) if others else ()
+    with store.Writer(data_dir) as writer:
+        for split, members in splits.items():
+            for name in members:
+                labels_path = None if split == "test" else labels[name]
+                rows = add_scan(writer, name, scans[name], labels_path, workers)
+                if split == "test" and rows != REDUCED_8[name][1]:
+                    shortfalls[split].append(
+                        f"{name} has {rows:,} rows, not {REDUCED_8[name][1]:,}."
+                    )
+                elif rows < THINNED_BELOW:
+                    shortfalls[split].append(f"{name} is thinned: it has only {rows:,} rows.")
+        return writer.commit(
+            Manifest(
+                "semantic3d",
+                "scene",
+                CLASSES,
+                splits,
+                label_ids=tuple(range(1, len(CLASSES) + 1)),
+                shortfalls=converter.shortfalls(shortfalls),
+                notes=notes,
+                submission={name: REDUCED_8[name][0] for name in splits["test"]},
+                grid=CELL,
+            )
+        )
+
+
+def find(raw_dir: Path, suffix: str) -> dict[str, Path]:
+    """Files by scan name, which is lower case and lacks the varying list of columns."""
+    found: dict[str, Path] = {}
+    for path in converter.files(raw_dir, f"**/*[sS]tation*{suffix}"):
+        name = re.sub(r"_(xyz|intensity|rgb)", "", path.stem.lower())
+        name = "neugasse_station1" if name == "station1" else name  # As its archive unpacks.
+        if path.is_file() and not found.setdefault(name, path).samefile(path):
+            raise UserError(f"Both {found[name]} and {path} are {name}; keep one.")
+    return found
+
+
+def add_scan(
+    writer: store.Writer, name: str, path: Path, labels_path: Path | None, workers: int | None
+) -> int:
+    """Stores a scan's grid, then each row's nearest grid point; returns the number of rows."""
+    layout = table.inspect(path, width=7)
+    number, text = next(table.blocks(layout, 1))
+    anchor = np.array([*table.parse(layout, text.split("\n"), number)[0, :2], 0.0])
+    cells, rows = grid.Grid(channels=6, classes=len(CLASSES)), 0
+    with contextlib.ExitStack() as stack:
+        points, labels = (
+            stack.enter_context(tempfile.TemporaryFile(dir=writer.scratch)) for _ in range(2)
+        )
+        label_count = 0
+        for part in read_labels(labels_path) if labels_path else ():
+            labels.write(part.data)
+            label_count += len(part)
+        labels.seek(0)
+
+        read = functools.partial(read_block, layout, anchor)
+        with parallel.progress(name, path.stat().st_size) as advance:
+            for xyz, block, size in parallel.imap(read, table.blocks(layout), workers, backlog=8):
+                points.write(xyz.data)
+                rows += len(xyz)
+                part = np.frombuffer(labels.read(len(xyz)), np.int8)
+                cells.add(block, part if len(part) == len(xyz) else None)
+                advance(size)
+        if labels_path and label_count != rows:
+            raise UserError(
+                f"{labels_path} has {label_count:,} labels for {rows:,} rows in {path}."
+            )
+
+        means, majority = cells.finish()
+        del cells
+        corner = np.array([*means[:, :2].min(axis=0), 0], np.float32)
+        x, y, z = (anchor + corner).tolist()
+        rgb = means[:, 3:].round().astype(np.uint8)
+        majority_or_none = majority if labels_path else None
+        writer.add(Cloud(name, means[:, :3] - corner, (x, y, z), rgb, labels=majority_or_none))
+
+        tree = geometry.build_tree(means[:, :3])
+        points.seek(0)
+        labels.seek(0)
+        with parallel.progress(f"{name}, projection", rows) as advance:
+            while content := points.read(12 * ROWS_AT_ONCE):
+                xyz = np.frombuffer(content, np.float32).reshape(-1, 3)
+                writer.extend("projection", tree.query(xyz, workers=workers or -1)[1])
+                if labels_path:
+                    writer.extend("source_labels", np.frombuffer(labels.read(len(xyz)), np.int8))
+                advance(len(xyz))
+    return rows
+
+
+def read_labels(path: Path) -> Iterator[np.ndarray]:
+    """Blocks of int8 labels, in which id 0, unlabelled, has become -1."""
+    layout, before = table.inspect(path, width=1), 0
+    for number, text in table.blocks(layout, 1 << 20):
+        ids = table.parse(layout, text.split("\n"), number)[:, 0]
+        yield (table.integers(path, ids, 0, len(CLASSES), "the label", before) - 1).astype(np.int8)
+        before += len(ids)
+
+
+def read_block(
+    layout: table.Layout, anchor: np.ndarray, job: tuple[int, str]
+) -> tuple[np.ndarray, grid.Block, int]:
+    """Rows of x, y, z, intensity and RGB as points from `anchor`, their cells, and their size."""
+    number, text = job
+    values = table.parse(layout, text.split("\n"), number)[:, [0, 1, 2, 4, 5, 6]]
+    values[:, :3] -= anchor
+    xyz, rgb = values[:, :3], values[:, 3:]
+    wrong = ((np.abs(xyz) > (grid.REACH - 1) * CELL) | (rgb < 0) | (rgb > 255)).any(axis=1)
+    if wrong.any():
+        line = [n for n, _ in table.rows(layout, text.split("\n"), number)][wrong.argmax()]
+        raise UserError(
+            f"{layout.path}, line {line}: expected x, y, z within 60 km of the first row, then "
+            "intensity and three colours from 0 to 255."
+        )
+    return np.ascontiguousarray(xyz, np.float32), grid.reduce_block(values, CELL), len(text)
+
+
+def main(argv: list[str] | None = None) -> None:
+    """The command; `argv` starts with the program's name."""
+    converter.run("semantic3d", convert, __doc__, argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""What the scripts in `data_prep` share: flags, finding raw files, and the closing summary."""
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from pointmtl_tf import command, paths
+from pointmtl_tf.data import store
+from pointmtl_tf.errors import UserError
+
+
+def run(
+    dataset: str,
+    convert: Callable[..., store.Dataset],
+    doc: str,
+    argv: Sequence[str] | None,
+    options: Sequence[flags.FlagHolder] = (),
+) -> None:
+    """Runs a converter as a command; each of its own `options` becomes a keyword argument."""
+    shown: dict[str, Any] = {"module_name": command.MODULE}
+    raw_dir = flags.DEFINE_string("raw_dir", None, "The folder of raw files.", **shown)
+    default = str(paths.home() / "data" / dataset)
+    data_dir = flags.DEFINE_string("data_dir", default, "The folder to write.", **shown)
+    workers = flags.DEFINE_integer(
+        "workers", None, "Processes; by default one per core, up to 8.", 1, 256, **shown
+    )
+
+    def main() -> None:
+        if not raw_dir.value or not data_dir.value:
+            name = "data_dir" if raw_dir.value else "raw_dir"
+            raise UserError(f"--{name} must name a folder; --help says what it holds.")
+        logging.basicConfig(format="Warning: %(message)s")
+        folders = (Path(flag.value).expanduser() for flag in (raw_dir, data_dir))
+        keywords = {flag.name: flag.value for flag in (workers, *options)}
+        print(summary(convert(*folders, **keywords)))
+
+    command.run(main, doc, argv)
+
+
+def summary(dataset: store.Dataset) -> str:
+    """What was prepared, and how it falls short of the benchmark."""
+    manifest = dataset.manifest
+    lines = [f"Prepared {manifest.dataset} in {dataset.path}"]
+    for split in manifest.splits:
+        clouds = dataset.clouds(split)
+        lines.append(f"  {split}: {len(clouds):,} clouds, {sum(map(len, clouds)):,} points")
+    lines += manifest.notes
+    lines += [f"The files have no {field}, so they were estimated." for field in manifest.estimated]
+    if manifest.shortfalls:
+        lines.append("Results on this data are not comparable with published ones:")
+        lines += [f"  {split}: {' '.join(texts)}" for split, texts in manifest.shortfalls.items()]
+    return "\n".join(lines)
+
+
+def check_folder(raw_dir: Path) -> None:
+    """Refuses a raw folder that is absent, is an archive, or is prepared data."""
+    if raw_dir.is_file():
+        raise UserError(f"{raw_dir} is a file. If it is an archive, unpack it and give the folder.")
+    if not raw_dir.is_dir():
+        raise UserError(f"There is no folder {raw_dir}.")
+    if store.is_prepared(raw_dir):
+        raise UserError(f"{raw_dir} is prepared data already; give it to training as --data_dir.")
+
+
+def find_root(raw_dir: Path, patterns: Sequence[str], expected: str) -> Path:
+    """`raw_dir`, or the one folder up to two levels inside it, in which a pattern matches."""
+    check_folder(raw_dir)
+    for depth in ("", "*/", "*/*/"):
+        folders = sorted(raw_dir.glob(depth)) if depth else [raw_dir]
+        roots = [
+            folder
+            for folder in folders
+            if any(is_visible(f, raw_dir) for pattern in patterns for f in folder.glob(pattern))
+        ]
+        if len(roots) > 1:
+            raise UserError(f"Both {roots[0]} and {roots[1]} hold the data; give one as --raw_dir.")
+        if roots:
+            return roots[0]
+    raise UserError(f"{raw_dir} does not hold {expected}. --help says where to get it.")
+
+
+def is_visible(path: Path, root: Path) -> bool:
+    """False for what archivers and file browsers leave behind."""
+    return not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(root).parts)
+
+
+def files(root: Path, pattern: str) -> list[Path]:
+    """The visible matches of a glob pattern, sorted."""
+    return sorted(path for path in root.glob(pattern) if is_visible(path, root))
+
+
+def some(names: Collection[str]) -> str:
+    """The first few of `names`, and how many follow."""
+    rest = len(names) - 3
+    return ", ".join(sorted(names)[:3]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def differences(found: Collection[str], official: Collection[str], things: str) -> list[str]:
+    """Shortfalls: which official clouds are absent, and which others are present."""
+    absent, extra = set(official) - set(found), set(found) - set(official)
+    texts = []
+    if absent:
+        texts.append(
+            f"{len(absent):,} of its {len(official):,} {things} are absent: {some(absent)}."
+        )
+    if extra:
+        texts.append(f"It has {things} that the official split has not: {some(extra)}.")
+    return texts
+
+
+def wrong_count(found: int, official: int, things: str) -> list[str]:
+    """A shortfall if a split has another size than the official one."""
+    return (
+        [] if found == official else [f"It has {found:,} {things}, not the official {official:,}."]
+    )
+
+
+def shortfalls(by_split: dict[str, list[str]]) -> dict[str, tuple[str, ...]]:
+    """The manifest's form, which has no entry for a split that is whole."""
+    return {split: tuple(texts) for split, texts in by_split.items() if texts}

@@ -1,0 +1,64 @@
+"""Grid subsampling of a scan that is too large for memory, a block of points at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pointmtl_tf.data import geometry
+
+_BITS = 21
+REACH = 2 ** (_BITS - 1) - 1
+"""Cells on each side of the origin that a key can address."""
+
+
+class Block(NamedTuple):
+    """Points reduced to their cells: sorted `keys`, `sums` of 1 and each value, and `cell_of`."""
+
+    keys: np.ndarray
+    sums: np.ndarray
+    cell_of: np.ndarray
+
+
+def reduce_block(values: np.ndarray, cell: float) -> Block:
+    """Sums `[N, C]` values, of which the first three are xyz within `REACH` cells of the origin."""
+    x, y, z = (np.floor(values[:, :3] / cell).astype(np.int64) + REACH).T
+    keys, cell_of = np.unique(x << 2 * _BITS | y << _BITS | z, return_inverse=True)
+    sums = np.column_stack([np.bincount(cell_of), geometry.cell_sums(cell_of, values)])
+    return Block(keys, sums, cell_of.astype(np.int32))
+
+
+class Grid:
+    """Running sums and label votes for each occupied cell; memory grows only with the cells."""
+
+    def __init__(self, channels: int, classes: int) -> None:
+        self._keys = np.array([np.iinfo(np.int64).max])  # A sentinel ends every search.
+        self._slots = np.zeros(1, np.int32)
+        self._sums = np.zeros((0, 1 + channels))
+        self._votes = np.zeros((0, classes), np.uint32)
+
+    def add(self, block: Block, labels: np.ndarray | None) -> None:
+        """Adds a block, and its points' labels if it has any."""
+        places = np.searchsorted(self._keys, block.keys)
+        new = self._keys[places] != block.keys
+        slots = self._slots[places]
+        if new.any():
+            size = len(self._sums) + int(new.sum())
+            slots[new] = np.arange(len(self._sums), size)
+            self._keys = np.insert(self._keys, places[new], block.keys[new])
+            self._slots = np.insert(self._slots, places[new], slots[new])
+            for array in (self._sums, self._votes):  # In place, so never held twice.
+                array.resize((size, array.shape[1]), refcheck=False)
+        self._sums[slots] += block.sums
+        if labels is not None:
+            classes = self._votes.shape[1]
+            pairs = (block.cell_of * classes + labels)[labels >= 0]
+            votes = np.bincount(pairs, minlength=len(slots) * classes)
+            self._votes[slots] += votes.reshape(-1, classes).astype(np.uint32)
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray]:
+        """The cells' mean values as float32, and their majority labels, sorted by cell."""
+        order = self._slots[:-1]
+        means = np.empty((len(order), self._sums.shape[1] - 1), np.float32)
+        for column, sums in enumerate(self._sums.T[1:]):
+            means[:, column] = (sums / self._sums[:, 0])[order]
+        return means, geometry.majority(iter(self._votes.T), len(order))[order]

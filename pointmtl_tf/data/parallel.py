@@ -1,0 +1,60 @@
+"""Ordered parallel work in bounded memory, with a progress bar."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+MAX_DEFAULT_WORKERS = 8
+
+
+def imap(
+    function: Callable[[Job], Result], jobs: Iterable[Job], workers: int | None, backlog: int
+) -> Iterator[Result]:
+    """Yields `function(job)` in order.
+
+    Args:
+        function: Runs in other processes, since parsing text holds Python's lock.
+        jobs: Its arguments.
+        workers: Processes; by default one per core, up to 8. With 1, none is started.
+        backlog: The most jobs per worker that may be in memory at once.
+    """
+    import joblib
+
+    jobs = iter(jobs)
+    workers = workers or min(joblib.cpu_count(), MAX_DEFAULT_WORKERS)
+    if workers == 1:
+        yield from map(function, jobs)
+        return
+    with joblib.Parallel(workers, return_as="generator", max_nbytes=None) as pool:
+        while window := list(itertools.islice(jobs, backlog * workers)):
+            yield from pool(map(joblib.delayed(function), window))
+
+
+def track(
+    description: str,
+    function: Callable[[Job], Result],
+    jobs: Sequence[Job],
+    workers: int | None,
+    backlog: int = 16,
+) -> Iterator[Result]:
+    """As `imap`, with a progress bar."""
+    with progress(description, len(jobs)) as advance:
+        for result in imap(function, jobs, 1 if len(jobs) == 1 else workers, backlog):
+            yield result
+            advance(1)
+
+
+@contextlib.contextmanager
+def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Shows a bar on a terminal, and gives the function that moves it."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(escape(description), total=total)
+        yield lambda amount: bar.advance(task, amount)

@@ -32,7 +32,7 @@ def run_with_arguments(
     if {"-h", "--help", "-help"} & set(argv[1:]):
         print(doc.strip(), _flag_help(), sep="\n\n")
         return
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
         main(flags.FLAGS(list(argv))[1:])
     except flags.Error as error:

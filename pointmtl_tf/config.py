@@ -135,6 +135,7 @@ class WholeShapes(SamplingSettings):
     kind: Literal["whole"] = "whole"
     first_rows: bool = setting(False, "Take a shape's first rows instead of random ones.")
     test_points: int | None = setting(None, "Points seen at test time, if not num_points.", 4)
+    test_votes: int = setting(0, "Also report the vote of this many augmented passes.", 0, 100)
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ class Columns(SamplingSettings):
         "tiled", "Train on four offset tilings, or on one column per cloud around a random point."
     )
     mask_margin: bool = setting(False, "Leave the margin out of the loss.")
-    test_overlap: int = setting(1, "Test columns per block_size, along each axis.", 1, 10)
+    test_overlap: int = setting(1, "Test columns per block_size, along each axis.", 1, 3)
     test_passes: int = setting(
         0, "Times that each test column is predicted in full; 0 predicts once and interpolates.", 0
     )
@@ -171,10 +172,10 @@ class Inputs(Settings):
     """How raw points become coordinates and features."""
 
     features: tuple[Feature, ...] = setting((), "Feature channels, in order.")
-    frame: Literal["ball", "floor", "lowest", "centered"] = setting(
+    frame: Literal["ball", "centered", "floor", "lowest", "scanner"] = setting(
         "ball",
-        "ball: scaled into the unit ball. floor: xy centred, z above the cloud's floor. "
-        "lowest: xy centred, z above the crop's lowest point. centered: xyz centred.",
+        "ball scales a sample into the unit ball and centered subtracts its mean. The others "
+        "centre xy, and take z from the cloud's floor, the sample's lowest point, or as scanned.",
     )
     unit: float = setting(1.0, "Length, in the data's units, that the network sees as 1.", 1e-6)
 
@@ -218,6 +219,7 @@ class Training(Settings):
         None, "Train for this long instead of --epochs, with the schedule fitted to it.", 0.01
     )
     batch_size: int = setting(8, "Samples in one update, over all devices.", 1, 65536)
+    num_devices: int = setting(1, "GPUs that share each batch, over all hosts.", 1, 1024)
     accumulate: int = setting(
         1, "Run each batch in this many parts, to save memory; batch norm sees one part.", 1
     )
@@ -250,6 +252,11 @@ class Training(Settings):
         super().__post_init__()
         if self.max_steps and self.minutes:
             raise UserError("Give max_steps or minutes, not both.")
+        if self.batch_size % (self.num_devices * self.accumulate):
+            raise UserError(
+                f"batch_size ({self.batch_size}) must be a multiple of num_devices times "
+                f"accumulate ({self.num_devices} x {self.accumulate})."
+            )
         if self.weight_decay and self.optimizer == "adam":
             raise UserError("weight_decay needs --optimizer=adamw or --optimizer=lamb.")
 

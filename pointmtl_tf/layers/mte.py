@@ -123,7 +123,9 @@ class MultiTransformEncoder(Layer):
         embedded = self.embed(features, training=training)
         values = neighbors_of(embedded, graph)
         if self.geometry_values:
-            spread = tf.reduce_mean(split_branches(found.squared_distances, points.shape[1]), [2, 3])
+            spread = tf.reduce_mean(
+                split_branches(found.squared_distances, points.shape[1]), [2, 3]
+            )
             points *= tf.math.rsqrt(spread + 1e-8)[..., None, None]
             code = self.position_out(tf.nn.elu(self.lower(self.position_in(differences(points)))))
             values += self.lower(code)

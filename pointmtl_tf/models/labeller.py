@@ -1,0 +1,71 @@
+"""A network together with its input preparation: raw crops in, class scores out."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from pointmtl_tf import runs
+from pointmtl_tf.config import Recipe
+from pointmtl_tf.data.cloud import Manifest
+from pointmtl_tf.errors import UserError
+from pointmtl_tf.models import build_model, weights
+from pointmtl_tf.models.preparation import CHANNELS, Tensors, prepare
+
+
+class Labeller:
+    """What training, prediction and export all run.
+
+    Args:
+        recipe: Describes the network and its inputs; its seed fixes the initial weights.
+        data: Gives the task, the classes and the part categories.
+        policy: The Keras precision policy.
+    """
+
+    def __init__(self, recipe: Recipe, data: Manifest, policy: str = "float32") -> None:
+        self.recipe = recipe
+        self.data = data
+        points = recipe.sampling.num_points
+        shapes: dict[str, tuple[int, ...]] = {"xyz": (points, 3)}
+        if features := recipe.inputs.features:
+            shapes["features"] = (points, sum(CHANNELS[name] for name in features))
+        if data.task == "part":
+            shapes["category"] = ()
+        keras.utils.set_random_seed(recipe.training.seed)
+        previous = keras.mixed_precision.global_policy()
+        keras.mixed_precision.set_global_policy(policy)
+        try:
+            self.network = build_model(
+                recipe.model, data.task, len(data.classes), len(data.categories)
+            )
+            self.network.make_weights(shapes)
+        finally:
+            keras.mixed_precision.set_global_policy(previous)
+        self.weights = weights.named(self.network)
+
+    @classmethod
+    def load(cls, run: runs.Run) -> "Labeller":
+        """The float32 model of a run that has finished training."""
+        if not run.weights.is_file():
+            raise UserError(f"{run.path} has not finished training. Run its command again.")
+        labeller = cls(run.card.recipe, run.card.data)
+        weights.assign(labeller.weights, runs.read_arrays(run.weights), run.weights)
+        return labeller
+
+    def count_weights(self) -> int:
+        """How many numbers training changes."""
+        return sum(int(np.prod(weight.shape)) for weight in self.network.trainable_weights)
+
+    def logits(self, raw: Tensors, training: bool) -> tf.Tensor:
+        """The network's output for the raw arrays that `preparation.prepare` takes."""
+        inputs = prepare(raw, self.recipe.inputs, self.recipe.augmentation)
+        return self.network(inputs, training=training)
+
+    def probabilities(self, raw: Tensors) -> tf.Tensor:
+        """Class probabilities at inference; a shape's parts are those of its category."""
+        logits = self.logits(raw, training=False)
+        if self.data.task == "part":
+            barred = np.full((len(self.data.categories), logits.shape[-1]), -np.inf, np.float32)
+            for row, parts in zip(barred, self.data.categories.values(), strict=True):
+                row[list(parts)] = 0
+            logits += tf.gather(barred, raw["category"])[:, None]
+        return tf.nn.softmax(logits)

@@ -1,0 +1,131 @@
+"""The graph that an export serves: the raw points of blocks or shapes in, labels out."""
+
+import json
+from typing import Any
+
+import tensorflow as tf
+
+from pointmtl_tf import compat, ops
+from pointmtl_tf.layers import noise
+from pointmtl_tf.layers.base import float32
+from pointmtl_tf.models.labeller import Labeller
+from pointmtl_tf.models.preparation import CHANNELS, Tensors
+from pointmtl_tf.models.shape_values import shape_values
+from pointmtl_tf.runs import Card
+
+MOST_POINTS = 1 << 24
+
+
+def input_specs(card: Card) -> dict[str, tf.TensorSpec]:
+    """The inputs that the model needs, with the shape values if it uses them."""
+    kinds: dict[str, tuple[list[int | None], tf.DType]] = {"xyz": ([None, None, 3], tf.float64)}
+    for field in card.recipe.inputs.fields:
+        kinds[field] = ([None, None, CHANNELS[field]], tf.uint8 if field == "rgb" else tf.float32)
+    if card.recipe.inputs.frame == "floor":
+        kinds["floor"] = ([None], tf.float64)
+    if card.data.task == "part":
+        kinds["category"] = ([None], tf.int64)
+    return {name: tf.TensorSpec(shape, dtype, name) for name, (shape, dtype) in kinds.items()}
+
+
+def make_module(labeller: Labeller, card: Card) -> tuple[tf.Module, dict[str, Any]]:
+    """A module that holds the weights and nothing of Keras, and its traced signatures."""
+    module = tf.Module()
+    module.weights = [compat.tf_variable(weight) for weight in labeller.weights.values()]
+    specs = input_specs(card)
+    size = card.recipe.test_points
+
+    def spec_of(name: str) -> tf.TensorSpec:
+        if name == "category":
+            return specs[name]
+        return tf.TensorSpec([None, size, specs[name].shape[-1]], tf.float32)
+
+    names = [name for name in specs if name != "floor"]
+    network = tf.function(labeller.probabilities, autograph=False).get_concrete_function(
+        {name: spec_of(name) for name in names}
+    )
+    serve = tf.function(lambda **inputs: _serve(network, card, inputs), autograph=False)
+    raw = {name: spec for name, spec in specs.items() if name != "shape_values"}
+    signatures = {
+        "serving_default": serve.get_concrete_function(**raw),
+        "metadata": tf.function(lambda: _metadata(card), autograph=False).get_concrete_function(),
+    }
+    if "shape_values" in specs:
+        signatures["with_shape_values"] = serve.get_concrete_function(**specs)
+    return module, signatures
+
+
+def _serve(network: Any, card: Card, inputs: Tensors) -> Tensors:
+    """Pads or thins each cloud to the size that the network was trained at, then labels all."""
+    with tf.control_dependencies(_checks(card, inputs)):
+        inputs = {name: tf.identity(values) for name, values in inputs.items()}
+    exact, size = inputs["xyz"], card.recipe.test_points
+    count = tf.shape(exact)[1]
+    rows = tf.cond(
+        count > size,
+        lambda: noise.permutation(tf.zeros([1], tf.int64), count)[0, :size],
+        lambda: tf.range(size) % count,
+    )
+    rows = tf.ensure_shape(rows, [size])
+    origin = tf.reduce_min(exact, 1, keepdims=True)
+    if card.recipe.inputs.frame in ("floor", "scanner"):
+        floor = inputs["floor"][:, None, None] if "floor" in inputs else origin[..., 2:] * 0
+        origin = tf.concat([origin[..., :2], floor], -1)
+    xyz = float32(exact - origin)
+
+    raw = {"xyz": tf.gather(xyz, rows, axis=1)}
+    for field in card.recipe.inputs.fields:
+        if field in inputs:
+            raw[field] = tf.gather(float32(inputs[field]), rows, axis=1)
+        else:
+            spec = tf.TensorSpec([size, CHANNELS[field]])
+            raw[field] = tf.map_fn(lambda p: shape_values(p, rows), exact, fn_output_signature=spec)
+    if "category" in inputs:
+        raw["category"] = inputs["category"]
+    scores = seen = network(raw)
+    if card.data.task != "shape":
+        scores = tf.cond(
+            count > size, lambda: ops.interpolate(raw["xyz"], seen, xyz), lambda: seen[:, :count]
+        )
+    labels = tf.gather(tf.constant(card.label_ids, tf.int64), tf.argmax(scores, -1))
+    return {"labels": labels, "probabilities": scores}
+
+
+def _checks(card: Card, inputs: Tensors) -> list[Any]:
+    shape = tf.shape(inputs["xyz"], tf.int64)
+    worked = shape[0] * tf.maximum(shape[1], card.recipe.test_points)
+    conditions = {
+        "xyz holds no points.": shape[0] * shape[1] > 0,
+        f"A request may hold at most {MOST_POINTS:,} points, padding included.": (
+            worked <= MOST_POINTS
+        ),
+    }
+    for name, values in inputs.items():
+        axes = min(2, values.shape.rank)
+        fits = tf.reduce_all(tf.shape(values, tf.int64)[:axes] == shape[:axes])
+        conditions[f"{name} does not have the batch size and point count of xyz."] = fits
+        if values.dtype.is_floating:
+            conditions[f"{name} holds NaN or infinity."] = tf.reduce_all(tf.math.is_finite(values))
+    if "category" in inputs:
+        known = (inputs["category"] >= 0) & (inputs["category"] < len(card.data.categories))
+        conditions[f"category must be from 0 to {len(card.data.categories) - 1}."] = tf.reduce_all(
+            known
+        )
+    return [tf.debugging.Assert(holds, [message]) for message, holds in conditions.items()]
+
+
+def _metadata(card: Card) -> Tensors:
+    inputs = card.recipe.inputs
+    channels = ["x", "y", "z"] + [
+        name if CHANNELS[name] == 1 else f"{name}_{number}"
+        for name in inputs.features
+        for number in range(CHANNELS[name])
+    ]
+    return {
+        "class_names": tf.constant(card.data.classes),
+        "label_ids": tf.constant(card.label_ids, tf.int64),
+        "categories": tf.constant(list(card.data.categories), tf.string),
+        "input_channels": tf.constant(channels),
+        "trained_on_sample": tf.constant(card.data.sample),
+        "settings": tf.constant(json.dumps(card.recipe.settings())),
+    }

@@ -1,0 +1,14 @@
+"""How a run is executed. Unlike a recipe, these may change when it resumes."""
+
+from dataclasses import dataclass
+
+from pointmtl_tf.config import Settings, setting
+
+
+@dataclass(frozen=True)
+class Options(Settings):
+    """Each field is a flag."""
+
+    jit_compile: bool = setting(True, "Compile with XLA, where this TensorFlow can.")
+    deterministic: bool = setting(False, "Make GPU results repeat exactly, at some cost in speed.")
+    checkpoint_seconds: float = setting(120.0, "Time between checkpoints.", 0)

@@ -1,0 +1,104 @@
+"""Labelling whole clouds: covering crops in, one label for each point or shape out."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pointmtl_tf import runs, runtime, sampling
+from pointmtl_tf.data.cloud import Cloud
+from pointmtl_tf.models.labeller import Labeller
+from pointmtl_tf.options import Options
+from pointmtl_tf.sampling import batches
+from pointmtl_tf.sampling.crop import Cover, Crop, Cut
+from pointmtl_tf.sampling.threads import ordered_map
+
+_Job = tuple[Cover, int, Cut]
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    """The class index and its probability, for each point of `cloud` or, for a shape, one."""
+
+    cloud: Cloud
+    labels: np.ndarray
+    confidence: np.ndarray
+
+
+class Predictor:
+    """Runs a model over clouds in batches of one fixed shape, so that it compiles once.
+
+    A cloud's result does not depend on the other clouds or on the batch size.
+    """
+
+    def __init__(self, labeller: Labeller, options: Options) -> None:
+        self.labeller = labeller
+        training = labeller.recipe.training
+        self.batch_size = training.batch_size // (training.num_devices * training.accumulate)
+        self.forward = tf.function(
+            labeller.probabilities, jit_compile=runtime.jit_compile(options), autograph=False
+        )
+
+    @classmethod
+    def load(cls, run: runs.Run, options: Options) -> "Predictor":
+        """The predictor of a run that has finished training."""
+        runtime.start(options)
+        return cls(Labeller.load(run), options)
+
+    def label(
+        self,
+        clouds: Iterable[Cloud],
+        votes: int = 0,
+        on_progress: Callable[[float], None] = lambda share: None,
+    ) -> Iterator[Prediction]:
+        """Labels each cloud in turn.
+
+        Args:
+            clouds: With the arrays that the model's features need.
+            votes: For whole shapes, the augmented passes to sum; 0 for one plain pass.
+            on_progress: Told after each batch what share of the current cloud is done.
+        """
+        augment = bool(votes) or self.labeller.recipe.augmentation.augment_votes
+        groups = batches.in_groups(self._jobs(clouds, max(1, votes)), self.batch_size)
+        cut = ordered_map(lambda jobs: self._cut(jobs, augment), groups, most_threads=4)
+        scored = ((covers, crops, self.forward(batch).numpy()) for covers, crops, batch in cut)
+        current: Cover | None = None
+        with runtime.naming_memory_flags():
+            for located in ordered_map(_locate, scored):
+                for cover, rows, scores in located:
+                    if current is not None and cover is not current:
+                        yield Prediction(current.cloud, *current.result())
+                    current = cover
+                    cover.add(rows, scores)
+                on_progress(cover.share_done)
+        if current is not None:
+            yield Prediction(current.cloud, *current.result())
+
+    def first_batch(self, clouds: Iterable[Cloud]) -> batches.Batch:
+        """The raw arrays of the first crops of `clouds`, without augmentation or seeds."""
+        jobs = next(batches.in_groups(self._jobs(clouds, 1), self.batch_size))
+        return self._cut(jobs, augment=False)[2]
+
+    def _jobs(self, clouds: Iterable[Cloud], votes: int) -> Iterator[_Job]:
+        settings, task = self.labeller.recipe.sampling, self.labeller.data.task
+        for cloud in clouds:
+            cover = sampling.make_cover(settings, cloud, task, votes)
+            yield from ((cover, number, cut) for number, cut in enumerate(cover.cuts()))
+
+    def _cut(self, jobs: list[_Job], augment: bool) -> tuple[list[Cover], list[Crop], Any]:
+        crops = [cut(np.random.default_rng(number)) for _, number, cut in jobs]
+        padded = crops + crops[-1:] * (self.batch_size - len(crops))
+        batch = batches.stack(padded, self.labeller.recipe.inputs.fields)
+        if self.labeller.data.task == "part":
+            batch["category"] = batches.categories(padded)
+        if augment:
+            batch["seed"] = np.resize(np.array([job[1] for job in jobs], np.int64), len(padded))
+            batch["augment"] = np.ones(len(padded), bool)
+        return [cover for cover, _, _ in jobs], crops, batch
+
+
+def _locate(scored: tuple[list[Cover], list[Crop], np.ndarray]) -> list[Any]:
+    """Drops the padding, and takes each crop's scores to the rows of its cloud."""
+    return [(cover, *cover.locate(crop, own)) for cover, crop, own in zip(*scored, strict=False)]

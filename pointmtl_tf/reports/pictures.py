@@ -1,0 +1,86 @@
+"""Pictures of labelled clouds."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pointmtl_tf.reports import plots
+
+_PIXELS = 480
+_UNLABELLED = (190, 190, 190)
+
+
+def palette(count: int) -> np.ndarray:
+    """`[count + 1, 3]` uint8 colours; the last serves the label -1."""
+    from matplotlib import colormaps
+
+    dark, light = (colormaps["tab20"].colors[start::2] for start in (0, 1))
+    colors = [*dark[:7], *dark[8:], *light[:7], *light[8:], *colormaps["tab20b"].colors]
+    return np.vstack([np.resize(np.array(colors) * 255, (count, 3)), _UNLABELLED]).astype(np.uint8)
+
+
+def height_colors(xyz: np.ndarray) -> np.ndarray:
+    """`[N, 3]` uint8, for a cloud without colour."""
+    from matplotlib import colormaps
+
+    z = xyz[:, 2] - xyz[:, 2].min()
+    return colormaps["viridis"](z / (z.max() or 1), bytes=True)[:, :3]
+
+
+def compare(clouds: Sequence[Mapping[str, np.ndarray]], classes: Sequence[str], path: Path) -> None:
+    """One line of views for each cloud: input, truth if it has any, and prediction.
+
+    Args:
+        clouds: Each has `name`, `xyz` and `predicted`, and may have `rgb` and `truth`.
+        classes: Names for the legend.
+        path: The PNG file.
+    """
+    from matplotlib.patches import Patch
+
+    colors = palette(len(classes))
+    keys = [key for key in ("truth", "predicted") if key in clouds[0]]
+    drawn = plots.figure(3.8 * (1 + len(keys)), 3.1 * len(clouds) + 0.9)
+    grid = drawn.subplots(len(clouds), 1 + len(keys), squeeze=False)
+    for line, cloud in zip(grid, clouds, strict=True):
+        xyz, rgb = cloud["xyz"], cloud.get("rgb")
+        varied = rgb is not None and np.ptp(rgb) > 0
+        views = {str(cloud["name"]): rgb if varied else height_colors(xyz)}
+        views |= {key.capitalize(): colors[cloud[key]] for key in keys}
+        front = _front_points(xyz, _under_the_ceiling(xyz))
+        for axes, (title, own) in zip(line, views.items(), strict=False):
+            axes.imshow(np.where(front[..., None] >= 0, own[front], np.uint8(255)))
+            axes.set_title(plots.literal(title), fontsize=10)
+            axes.axis("off")
+    seen = np.unique(np.concatenate([cloud[key] for cloud in clouds for key in keys]))
+    handles = [
+        Patch(color=colors[label] / 255, label=plots.literal(classes[label]))
+        for label in seen[seen >= 0]
+    ]
+    drawn.legend(handles=handles, loc="outside lower center", ncols=7, frameon=False, fontsize=9)
+    plots.save(drawn, path)
+
+
+def _under_the_ceiling(xyz: np.ndarray) -> np.ndarray:
+    """The rows to draw: in a room, those that neither the ceiling nor the near walls hold."""
+    low, span = xyz.min(axis=0), np.ptp(xyz, axis=0)
+    place = (xyz - low) / np.maximum(span, 1e-9)
+    is_room = 2 < span[2] < 8 and np.mean(place[:, 2] > 0.75) > 0.2
+    keep = (place[:, 2] < 0.75) & (xyz[:, :2] - low[:2] > 0.25).all(axis=1)
+    return np.flatnonzero(keep if is_room and keep.any() else np.ones(len(xyz), bool))
+
+
+def _front_points(xyz: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """An image of the row that each pixel shows, from above and to one side; -1 is background."""
+    turn, tilt = np.radians(-30), np.radians(45)
+    x, y, z = xyz[rows].T
+    right, away = x * np.cos(turn) + y * np.sin(turn), y * np.cos(turn) - x * np.sin(turn)
+    down, depth = -(away * np.sin(tilt) + z * np.cos(tilt)), away * np.cos(tilt) - z * np.sin(tilt)
+    scale = _PIXELS / (max(np.ptp(right), np.ptp(down)) or 1)
+    u, v = (((axis - axis.min()) * scale).astype(int) for axis in (right, down))
+    dot = int(np.clip(0.9 * _PIXELS / np.sqrt(len(rows)), 2, 7))
+    order = np.argsort(-depth)
+    nearest = np.full((v.max() + dot, u.max() + dot), -1)
+    for dv, du in np.ndindex(dot, dot):
+        np.maximum.at(nearest, (v[order] + dv, u[order] + du), np.arange(len(rows)))
+    return np.where(nearest >= 0, rows[order][nearest], -1)

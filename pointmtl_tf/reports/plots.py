@@ -1,0 +1,82 @@
+"""Curves, confusion matrices and bar charts as PNG files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pointmtl_tf import files
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def figure(width: float, height: float) -> "Figure":
+    """A figure that needs no display; sizes are in inches."""
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), dpi=110, layout="constrained")
+
+
+def save(drawn: "Figure", path: Path) -> None:
+    with files.replacing(path) as file:
+        drawn.savefig(file, format="png")
+
+
+def literal(text: str) -> str:
+    """`text` with nothing that Matplotlib would read as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def curves(points: Sequence[dict[str, float]], path: Path) -> None:
+    """One panel for each logged quantity that is not always zero."""
+    titles = {
+        "task_loss": "Task loss",
+        "sic_loss": "SIC loss, times lambda",
+        "accuracy": "Training accuracy",
+        "learning_rate": "Learning rate",
+    }
+    names = [name for name in titles if any(point[name] for point in points)] or ["task_loss"]
+    drawn = figure(3.1 * len(names), 2.7)
+    for axes, name in zip(drawn.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        axes.plot([point["step"] for point in points], [point[name] for point in points], lw=1.2)
+        axes.set(title=titles[name], xlabel="Update")
+        axes.grid(alpha=0.3)
+    save(drawn, path)
+
+
+def confusion(matrix: np.ndarray, classes: Sequence[str], path: Path) -> None:
+    """Each true class's points in percent, by predicted class."""
+    shares = 100 * matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
+    side = min(12, 3.5 + 0.25 * len(classes))
+    drawn = figure(side, side)
+    axes = drawn.subplots()
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
+    if len(classes) <= 64:
+        names = list(map(literal, classes))
+        axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8)
+        axes.set_yticks(range(len(names)), names, fontsize=8)
+        for row, column in np.argwhere(shares >= 1):
+            share = shares[row, column]
+            color = "white" if share > 55 else "black"
+            axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=7, color=color)
+    axes.set(xlabel="Predicted", ylabel="True", title="Share of each true class (%)")
+    save(drawn, path)
+
+
+def beside_published(
+    title: str, rows: Sequence[tuple[str, float, float | None, float | None]], path: Path
+) -> None:
+    """A dot for each row's label, our mean, our spread and the published value."""
+    drawn = figure(7.5, 1.3 + 0.35 * len(rows))
+    axes = drawn.subplots()
+    labels, ours, spreads, published = zip(*rows, strict=True)
+    places = range(len(rows))
+    axes.errorbar(ours, places, xerr=[s or 0 for s in spreads], fmt="o", label="Ours")
+    axes.plot(np.array(published, float), places, "D", color="0.4", ms=5, label="Published")
+    axes.set_yticks(places, list(map(literal, labels)))
+    axes.set(title=literal(title), ylim=(len(rows) - 0.5, -0.5))
+    axes.grid(alpha=0.3)
+    drawn.legend(loc="outside lower center", ncols=2, frameon=False)
+    save(drawn, path)

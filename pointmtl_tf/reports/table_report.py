@@ -1,0 +1,164 @@
+"""Our results beside the papers' tables, as Markdown, CSV and plots."""
+
+import os
+import urllib.parse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pointmtl_tf import files, runs
+from pointmtl_tf.errors import UserError
+from pointmtl_tf.reports import plots, text
+from pointmtl_tf.reports.results import Result
+from pointmtl_tf.tables import Table
+
+_HEADING = "# PointMTL and MFNet: our results beside the published ones"
+_CSV_HEADER = "table,row,variant,metric,ours,spread,seeds,published,difference,comparable"
+
+
+def summary(table: Table, results: Sequence[Result]) -> str:
+    """The table for a terminal."""
+    lines = ["", f"{table.title}: {table.subject}", text.plain(_cells(table, results))]
+    if waiting := _waiting(table, results):
+        lines.append(waiting)
+    if reasons := _differences(results):
+        lines += ["Not comparable with published figures:", *(f"  - {r}" for r in reasons)]
+    return "\n".join(lines)
+
+
+def write(
+    sections: Sequence[tuple[Table, Sequence[Result]]], folder: Path, closing: Sequence[str] = ()
+) -> None:
+    """Writes `report.md`, `results.csv` and a plot for each table; `closing` ends the report."""
+    report = folder / "report.md"
+    if report.exists() and not report.read_bytes().startswith(_HEADING.encode()):
+        raise UserError(f"{report} is another report, so it is left alone. Give another folder.")
+    parts = [_HEADING, "A ± gives the standard deviation between seeds."]
+    rows: list[Sequence[Any]] = [_CSV_HEADER.split(",")]
+    for table, results in sections:
+        parts += _section(table, results, folder)
+        rows += _csv_rows(table, results)
+    files.write(folder / "results.csv", text.as_csv(rows))
+    files.write(report, "\n\n".join([*parts, *closing]) + "\n")
+
+
+def link(run: runs.Run, folder: Path) -> str:
+    """A Markdown link from a report in `folder` to the run's own."""
+    target = urllib.parse.quote(os.path.relpath(run.report, folder))
+    return f"[{text.escape(run.path.name)}]({target})"
+
+
+def _section(table: Table, results: Sequence[Result], folder: Path) -> Iterator[str]:
+    yield f"## {table.title}: {table.subject}"
+    yield text.markdown(_cells(table, results))
+    if waiting := _waiting(table, results):
+        yield text.escape(waiting)
+    if reasons := _differences(results):
+        yield "**Not comparable** with published figures, where no difference is given:"
+        yield text.bullets(reasons)
+    if results:
+        column, key = list(table.columns.items())[-1]
+        dots = [
+            (r.label[:60], r.mean(key) or 0, r.spread(key), _published(table, r).get(column))
+            for r in results
+        ]
+        name = table.title.lower().replace(" ", "_") + ".png"
+        plots.beside_published(f"{table.title}: {column}", dots, folder / name)
+        yield f"![{column}]({name})"
+    if classes := _classes(table, results):
+        yield text.markdown(_class_cells(table, results, classes))
+    if others := _other_methods(table):
+        yield "Other methods, as printed in the paper:"
+        yield text.markdown([["Method", *table.columns], *others])
+    if table.notes:
+        yield text.bullets(table.notes)
+    if own := [link(run, folder) for result in results for run in result.runs]:
+        yield f"Runs, with their curves and pictures: {', '.join(dict.fromkeys(own))}."
+
+
+def _cells(table: Table, results: Sequence[Result]) -> text.Cells:
+    gaps = any(not result.differences for result in results)
+    trained = any(result.runs for result in results)
+    header = [""]
+    for column in table.columns:
+        header += [column, "published", *["difference"] * gaps]
+    cells = [header + ["seeds", "weights"] * trained]
+    for result in results:
+        line = [result.label]
+        for column, key in table.columns.items():
+            ours, spread, published, gap = _figures(table, result, column, key)
+            line += [text.number(ours) + (f" ± {spread:.2f}" if spread is not None else "")]
+            line += [text.number(published), *[text.number(gap, signed=True)] * gaps]
+        weights = f"{text.number(result.mean('params_millions'))}M"
+        cells.append(line + [str(len(result.repeats)), weights] * trained)
+    return cells
+
+
+def _figures(table: Table, result: Result, column: str, key: str) -> tuple[float | None, ...]:
+    """Our mean and spread, the published value and, if the two compare, their difference."""
+    ours, published = result.mean(key), _published(table, result).get(column)
+    gap = None if result.differences or ours is None or published is None else ours - published
+    return ours, result.spread(key), published, gap
+
+
+def _published(table: Table, result: Result) -> dict[str, float]:
+    return table.published.get(result.row.key, {})
+
+
+def _waiting(table: Table, results: Sequence[Result]) -> str:
+    missing = [row.key for row in table.rows if all(result.row != row for result in results)]
+    return f"Not finished: {'; '.join(missing)}." if missing else ""
+
+
+def _differences(results: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys(reason for result in results for reason in result.differences))
+
+
+def _classes(table: Table, results: Sequence[Result]) -> list[str]:
+    """The classes for which both the table and our runs have an IoU."""
+    printed = next(iter(table.published.values())).keys() - table.columns.keys()
+    ours = [name for result in results for name in result.repeats[0].get("iou", ())]
+    return [name for name in dict.fromkeys(ours) if name in printed]
+
+
+def _class_cells(table: Table, results: Sequence[Result], classes: list[str]) -> text.Cells:
+    cells = [["IoU", *classes]]
+    for result in results:
+        published = _published(table, result)
+        cells.append([result.label, *(text.number(result.mean(name)) for name in classes)])
+        cells.append(["published", *(text.number(published.get(name)) for name in classes)])
+    return cells
+
+
+def _other_methods(table: Table) -> list[list[str]]:
+    ours = {row.key for row in table.rows}
+    return [
+        [name, *(text.number(values.get(column)) for column in table.columns)]
+        for name, values in table.published.items()
+        if name not in ours
+    ]
+
+
+def _csv_rows(table: Table, results: Sequence[Result]) -> Iterator[Sequence[Any]]:
+    columns = table.columns | {name: name for name in _classes(table, results)}
+    for result in results:
+        weights = {"weights_millions": "params_millions"} if result.runs else {}
+        for column, key in (columns | weights).items():
+            ours, spread, published, gap = (
+                None if value is None else round(value, 4)
+                for value in _figures(table, result, column, key)
+            )
+            names = (table.title, result.row.label or result.row.key, result.variant, column)
+            yield (
+                *names,
+                ours,
+                spread,
+                len(result.repeats),
+                published,
+                gap,
+                not result.differences,
+            )
+    for name, values in table.published.items():
+        if all(name != result.row.key for result in results):
+            for column, value in values.items():
+                yield (table.title, name, "", column, None, None, None, value, None, None)

@@ -1,0 +1,49 @@
+"""Tables as Markdown, plain text and CSV. Names from users' data stay text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+Cells = Sequence[Sequence[str]]
+
+
+def number(value: float | None, signed: bool = False) -> str:
+    """A score with two decimals, or n/a."""
+    return "n/a" if value is None else format(value, "+.2f" if signed else ".2f")
+
+
+def escape(text: str) -> str:
+    """`text` on one line, with nothing that Markdown or HTML would act on."""
+    return re.sub(r"[\\`*\[\]<>|&$~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+
+
+def bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {escape(line)}" for line in lines)
+
+
+def markdown(cells: Cells) -> str:
+    """The first row is the header."""
+    rows = [[escape(cell) for cell in row] for row in cells]
+    rows.insert(1, ["---"] + ["---:"] * (len(rows[0]) - 1))
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def plain(cells: Cells) -> str:
+    """Aligned columns for a terminal."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells
+    )
+
+
+def as_csv(rows: Sequence[Sequence[Any]]) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe."""
+
+    def safe(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
+
+    content = io.StringIO()
+    csv.writer(content, lineterminator="\n").writerows(map(safe, row) for row in rows)
+    return content.getvalue()

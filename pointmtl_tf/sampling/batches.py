@@ -1,0 +1,90 @@
+"""Crops as arrays, and the endless, seekable stream of training batches."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from pointmtl_tf.config import Recipe
+from pointmtl_tf.data.cloud import IGNORED
+from pointmtl_tf.sampling.crop import Crop, Cut, Sampler
+from pointmtl_tf.sampling.threads import ordered_map
+
+Batch = dict[str, np.ndarray]
+_Item = TypeVar("_Item")
+
+
+def in_groups(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+    """Consecutive lists of `size` items; the last may be shorter."""
+    stream = iter(items)
+    while group := list(itertools.islice(stream, size)):
+        yield group
+
+
+def stack(crops: Sequence[Crop], fields: Sequence[str]) -> Batch:
+    """The crops' raw points: `xyz` and `fields` as `[B, P, C]`."""
+    return {
+        field: np.stack([getattr(crop.cloud, field).take(crop.indices, axis=0) for crop in crops])
+        for field in ("xyz", *fields)
+    }
+
+
+def categories(crops: Sequence[Crop]) -> np.ndarray:
+    """`[B]` int64."""
+    return np.array([crop.cloud.category for crop in crops], np.int64)
+
+
+def training_batches(
+    sampler: Sampler, recipe: Recipe, task: str, first_step: int, share: slice, steps: int | None
+) -> Iterator[Batch]:
+    """Batches from `first_step` on; each depends only on the seed and on its step.
+
+    Epochs run into one another, so that every batch is full.
+
+    Args:
+        sampler: Draws the crops.
+        recipe: Gives the seed, the batch size, the fields and the augmentation.
+        task: The data's task.
+        first_step: Updates already done.
+        share: The samples of each batch that this process needs.
+        steps: The length of the run, if known, for the last epochs that are not augmented.
+    """
+    size, changes = recipe.training.batch_size, recipe.augmentation
+    plain_from = np.inf
+    if steps is not None and changes.plain_epochs:
+        # A shortened run keeps the same share of plain samples.
+        plain_from = steps * size * (1 - changes.plain_epochs / recipe.training.epochs)
+
+    def make(numbered: list[tuple[int, Cut]]) -> Batch:
+        rngs = [np.random.default_rng([recipe.training.seed, 0, n]) for n, _ in numbered]
+        crops = [cut(rng) for (_, cut), rng in zip(numbered, rngs, strict=True)]
+        batch = stack(crops, recipe.inputs.fields)
+        batch["seed"] = np.array([rng.integers(2**32) for rng in rngs], np.int64)
+        chosen = np.array([rng.random() < changes.augment_share for rng in rngs])
+        batch["augment"] = chosen & (np.array([n for n, _ in numbered]) < plain_from)
+        batch["labels"] = categories(crops) if task == "shape" else _labels(crops)
+        if task == "part":
+            batch["category"] = categories(crops)
+        return batch
+
+    cuts = _cuts_from(sampler, recipe.training.seed, first_step * size)
+    return ordered_map(make, (group[share] for group in in_groups(cuts, size)), most_threads=4)
+
+
+def _cuts_from(sampler: Sampler, seed: int, first: int) -> Iterator[tuple[int, Cut]]:
+    epoch, skipped = divmod(first, sampler.epoch_size)
+    cuts = itertools.chain.from_iterable(
+        sampler.epoch(np.random.default_rng([seed, 1, number])) for number in itertools.count(epoch)
+    )
+    return enumerate(itertools.islice(cuts, skipped, None), first)
+
+
+def _labels(crops: Sequence[Crop]) -> np.ndarray:
+    labels = np.empty((len(crops), len(crops[0].indices)), np.int16)
+    for row, crop in zip(labels, crops, strict=True):
+        assert crop.cloud.labels is not None
+        crop.cloud.labels.take(crop.indices, out=row)
+        if isinstance(crop.counted, np.ndarray):
+            row[~crop.counted] = IGNORED
+    return labels

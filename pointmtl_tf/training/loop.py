@@ -1,0 +1,240 @@
+"""The training loop: input, logging, checkpoints and resume."""
+
+import contextlib
+import dataclasses
+import json
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from pointmtl_tf import metrics, ops, progress, runs, runtime, sampling
+from pointmtl_tf.data.cloud import Cloud
+from pointmtl_tf.data.store import Dataset
+from pointmtl_tf.errors import UserError
+from pointmtl_tf.models import weights
+from pointmtl_tf.models.labeller import Labeller
+from pointmtl_tf.options import Options
+from pointmtl_tf.training import checkpoints, feed, schedules
+from pointmtl_tf.training.fine_tuning import start_from
+from pointmtl_tf.training.step import TERMS, Step
+
+_LOG_POINTS = 500
+_MOST_STEPS_PER_CALL = 50
+
+
+@dataclasses.dataclass
+class Journal:
+    """What the host has counted so far; it is stored in each checkpoint.
+
+    Attributes:
+        step: Updates done.
+        seconds: Time spent on them, without the call that compiled.
+        timed_steps: The updates that `seconds` covers.
+        averaged: Snapshots in the weight average.
+        curve: For each interval, its last step, its rate and the means of `TERMS`.
+        pending: The terms of each step since the last interval.
+    """
+
+    step: int = 0
+    seconds: float = 0.0
+    timed_steps: int = 0
+    averaged: int = 0
+    curve: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    pending: list[list[float]] = dataclasses.field(default_factory=list)
+
+
+class Trainer:
+    """Trains a run to its end, from its newest checkpoint if it has one.
+
+    Args:
+        run: The folder and the card.
+        dataset: The data that the card names.
+        options: How to execute.
+        writer: Whether this process writes; with several hosts only the first does.
+    """
+
+    def __init__(
+        self, run: runs.Run, dataset: Dataset, options: Options, writer: bool = True
+    ) -> None:
+        self._run, self._options, self._writer = run, options, writer
+        self._recipe = recipe = run.card.recipe
+        self._settings = settings = recipe.training
+        runtime.start(options)
+        self._strategy = runtime.strategy_for(settings.num_devices)
+        if settings.minutes and self._strategy.cluster_resolver:
+            raise UserError("--minutes works on one host; give several --max_steps or --epochs.")
+        data, clouds = run.card.data, dataset.clouds(*recipe.train_splits)
+        self._sampler = sampling.make_sampler(recipe.sampling, clouds, len(data.classes))
+        counts = metrics.count_labels(map(self._labels, self._sampler.clouds), len(data.classes))
+        if not counts.any():
+            raise UserError(f"No point of {', '.join(recipe.train_splits)} has a label.")
+        per_epoch = self._sampler.epoch_size / settings.batch_size
+        self._total = settings.max_steps or max(1, int(settings.epochs * per_epoch))
+        if settings.minutes:
+            self._total = round(settings.minutes * 3000)  # Replaced as soon as steps are timed.
+        self._interval = int(np.clip(self._total // _LOG_POINTS, 1, 1000))
+        self._call_steps = int(np.clip(self._total // 20, 1, _MOST_STEPS_PER_CALL))
+        if not runtime.gpus():
+            self._call_steps = min(self._call_steps, 2)
+        with self._strategy.scope():
+            self._labeller = Labeller(recipe, data, runtime.policy(settings.precision))
+            loss_weights = schedules.class_weights(settings.class_weights, counts)
+            compiled = runtime.jit_compile(options)
+            self.step = Step(self._labeller, loss_weights, self._total, compiled)
+        self._journal = Journal()
+        self._average: runs.Arrays = {}
+        self._steps = tf.function(self._run_steps, autograph=False)
+
+    def train(self) -> None:
+        """Runs the remaining updates, then writes the weights and the history."""
+        self._restore()
+        self._check_hosts_agree()
+        journal, quiet = self._journal, not self._writer
+        with (
+            runtime.naming_memory_flags(),
+            self.batches() as batches,
+            self._tensorboard(),
+            progress.bar("Training", "updates", quiet) as show,
+        ):
+            saved, first = time.monotonic(), journal.step
+            while journal.step < self._total:
+                self._advance(batches, timed=journal.step > first)
+                last = journal.curve[-1] if journal.curve else None
+                show(journal.step, self._total, f"loss {last['task_loss']:.3f}" if last else "")
+                due = time.monotonic() - saved >= self._options.checkpoint_seconds
+                if self._writer and (due or journal.step >= self._total):
+                    self._save()
+                    saved = time.monotonic()
+        if self._writer:
+            runs.write_json(self._run.history, self._history())
+            runs.write_arrays(
+                self._run.weights, self._average or self._finite(self._labeller.weights)
+            )
+
+    def batches(self) -> contextlib.AbstractContextManager[Any]:
+        """An iterator over this run's batches from the current step, for `run_steps`."""
+        total = None if self._settings.minutes else self._total
+        task, step = self._run.card.data.task, self._journal.step
+        return feed.distributed(self._strategy, self._sampler, self._recipe, task, step, total)
+
+    def run_steps(self, batches: Any, count: int) -> np.ndarray:
+        """Makes `count` updates in one call; returns `[count, len(TERMS)]`."""
+        return self._steps(batches, tf.constant(count)).numpy()
+
+    def _run_steps(self, batches: Any, count: tf.Tensor) -> tf.Tensor:
+        def one(number: tf.Tensor, terms: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            shares = self._strategy.run(self.step.run, (next(batches),))
+            return number + 1, terms.write(number, self._strategy.reduce("SUM", shares, None))
+
+        start = (0, tf.TensorArray(tf.float32, count))
+        return tf.while_loop(lambda number, _: number < count, one, start)[1].stack()
+
+    def _advance(self, batches: Any, timed: bool) -> None:
+        journal = self._journal
+        count = min(self._call_steps - journal.step % self._call_steps, self._total - journal.step)
+        began = time.monotonic()
+        terms = self.run_steps(batches, count)
+        if timed:
+            journal.seconds += time.monotonic() - began
+            journal.timed_steps += count
+        for row in terms:
+            journal.step += 1
+            if not np.isfinite(row).all():
+                self._diverged(TERMS[int(np.isfinite(row).argmin())])
+            journal.pending.append(row.tolist())
+            if journal.step % self._interval == 0 or journal.step == self._total:
+                self._log()
+        if self._settings.minutes and timed and journal.step < self._total:
+            left = self._settings.minutes * 60 - journal.seconds
+            self._total = journal.step + max(0, int(left * journal.timed_steps / journal.seconds))
+            self.step.total_steps.assign(self._total)
+        if journal.step > self._total * (1 - self._settings.average_weights):
+            journal.averaged += 1
+            for name, value in self._finite(self._labeller.weights).items():
+                old = self._average.get(name, value)
+                self._average[name] = old + (value - old) / journal.averaged
+
+    def _log(self) -> None:
+        journal = self._journal
+        point = dict(zip(TERMS, np.mean(journal.pending, axis=0).tolist(), strict=True))
+        point["learning_rate"] = float(self.step.rate(journal.step - 1))
+        for name, value in point.items():
+            tf.summary.scalar(name, value, journal.step)
+        journal.curve.append({"step": journal.step, **point})
+        journal.pending = []
+
+    def _diverged(self, what: str) -> None:
+        raise UserError(
+            f"Training diverged: {what} is not finite at update {self._journal.step}. Checkpoints "
+            f"in {self._run.checkpoints} are from before that. Try a lower --learning_rate."
+        )
+
+    def _finite(self, variables: dict[str, Any]) -> runs.Arrays:
+        arrays = weights.read_values(variables)
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                self._diverged(name)
+        return arrays
+
+    def _save(self) -> None:
+        arrays = self._finite(self.step.state)
+        arrays |= {f"average/{name}": array for name, array in self._average.items()}
+        journal = json.dumps(dataclasses.asdict(self._journal)).encode()
+        arrays["journal"] = np.frombuffer(journal, np.uint8)
+        checkpoints.save(self._run.checkpoints, self._journal.step, arrays)
+
+    def _restore(self) -> None:
+        newest = checkpoints.load_newest(self._run.checkpoints)
+        if newest is None:
+            if self._run.card.init_from:
+                start_from(runs.open_run(self._run.card.init_from), self._labeller)
+            return
+        path, arrays = newest
+        self._journal = Journal(**json.loads(arrays.pop("journal").tobytes()))
+        averaged = [name for name in arrays if name.startswith("average/")]
+        self._average = {name.removeprefix("average/"): arrays.pop(name) for name in averaged}
+        weights.assign(self.step.state, arrays, path)
+        if self._settings.minutes:
+            self._total = int(arrays["total_steps"])
+        print(f"Resuming at update {self._journal.step:,} of {self._total:,}.", file=sys.stderr)
+
+    def _check_hosts_agree(self) -> None:
+        if self._strategy.cluster_resolver:
+            own = self._strategy.run(lambda: tf.constant([self._journal.step], tf.int64))
+            steps = sorted(set(self._strategy.gather(own, 0).numpy().tolist()))
+            if len(steps) > 1:
+                raise UserError(f"The hosts resume at updates {steps}. They must share --run_dir.")
+
+    @contextlib.contextmanager
+    def _tensorboard(self) -> Iterator[None]:
+        if not self._writer:
+            yield
+            return
+        log = tf.summary.create_file_writer(str(self._run.path / "tensorboard"))
+        with contextlib.closing(log), log.as_default():
+            yield
+
+    def _labels(self, cloud: Cloud) -> np.ndarray:
+        labels = np.array([cloud.category]) if self._run.card.data.task == "shape" else cloud.labels
+        if labels is None or labels.dtype == object:
+            raise UserError(f"{cloud.name} has no labels, so it cannot be trained on.")
+        return labels
+
+    def _history(self) -> dict[str, Any]:
+        journal = self._journal
+        return {
+            "steps": journal.step,
+            "epochs": journal.step * self._settings.batch_size / self._sampler.epoch_size,
+            "step_ms": 1e3 * journal.seconds / journal.timed_steps if journal.timed_steps else None,
+            "weights": self._labeller.count_weights(),
+            "device": runtime.describe_device(),
+            "software": f"TensorFlow {tf.__version__}, Keras {keras.__version__}",
+            "compiled_ops": ops.library.status().loaded,
+            "xla": runtime.jit_compile(self._options),
+            "curve": journal.curve,
+        }

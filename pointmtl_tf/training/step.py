@@ -1,0 +1,136 @@
+"""One update: the loss, its gradients and the optimizer, on one replica or several."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pointmtl_tf import compat
+from pointmtl_tf.layers import BatchNorm
+from pointmtl_tf.layers.base import float32
+from pointmtl_tf.models import weights
+from pointmtl_tf.models.labeller import Labeller
+from pointmtl_tf.models.preparation import Tensors
+from pointmtl_tf.training import schedules
+
+TERMS = ("task_loss", "sic_loss", "accuracy")
+"""What a step measures. `sic_loss` includes lambda, and `accuracy` is a share of the batch."""
+
+
+class Step:
+    """Trains a `Labeller`. Create it in the scope of the strategy that will run it.
+
+    Args:
+        labeller: The model, whose recipe gives every setting.
+        class_weights: `[num_classes]` weights in the loss.
+        total_steps: The length of the run.
+        jit_compile: Compile with XLA: the whole step, or with several replicas or accumulation
+            the gradients alone.
+
+    Attributes:
+        state: Every variable that a resumed run needs, by name.
+    """
+
+    def __init__(
+        self, labeller: Labeller, class_weights: np.ndarray, total_steps: int, jit_compile: bool
+    ) -> None:
+        self._labeller = labeller
+        self._settings = settings = labeller.recipe.training
+        self._class_weights = class_weights
+        trained = {name: w for name, w in labeller.weights.items() if w.trainable}
+        self._variables = list(trained.values())
+        self._kernels = [compat.tf_variable(w) for n, w in trained.items() if n.endswith("kernel")]
+        self.total_steps = tf.Variable(float(total_steps), trainable=False)
+        self.rate = schedules.LearningRate(settings, self.total_steps)
+        self._optimizer = compat.make_optimizer(settings.optimizer, self.rate, self._variables)
+        self._count = compat.tf_variable(self._optimizer.iterations)
+        # Half-precision gradients underflow unless the loss is scaled up.
+        half = labeller.network.compute_dtype == "float16"
+        self._loss_scale = tf.Variable(2.0**15, trainable=False) if half else None
+        for _, layer in weights.walk(labeller.network):
+            if isinstance(layer, BatchNorm):
+                layer.schedule = lambda: schedules.bn_momentum(settings, self._count)
+                layer.synchronized = settings.sync_bn and settings.num_devices > 1
+
+        self.state = {f"weights/{name}": w for name, w in labeller.weights.items()}
+        moments = compat.optimizer_moments(self._optimizer, self._variables)
+        for name, (first, second) in zip(trained, moments, strict=True):
+            self.state |= {f"first_moment/{name}": first, f"second_moment/{name}": second}
+        self.state |= {"step": self._count, "total_steps": self.total_steps}
+        if half:
+            self.state["loss_scale"] = self._loss_scale
+
+        def compiled(function: Any) -> Any:
+            return tf.function(function, jit_compile=jit_compile, autograph=False)
+
+        self._gradients = self._compute_gradients
+        self.run = self._update
+        if settings.num_devices == settings.accumulate == 1:
+            self.run = compiled(self._update)
+        elif not (settings.sync_bn and settings.num_devices > 1):
+            self._gradients = compiled(self._compute_gradients)
+
+    def _update(self, batch: Tensors) -> tf.Tensor:
+        """Takes this replica's share of a batch; returns its share of each of `TERMS`."""
+        settings = self._settings
+        labelled = tf.maximum(self._total(tf.reduce_sum(float32(batch["labels"] >= 0))), 1.0)
+        if settings.accumulate == 1:
+            gradients, terms = self._gradients(batch, labelled)
+        else:
+            gradients, terms = self._accumulated(batch, labelled)
+        if settings.clip_norm:
+            norm = tf.linalg.global_norm(self._total(gradients))
+            gradients, _ = tf.clip_by_global_norm(gradients, settings.clip_norm, use_norm=norm)
+        if settings.weight_decay:
+            kept = 1 - settings.weight_decay * self.rate(self._count)
+            with tf.control_dependencies([terms]):
+                for kernel in self._kernels:
+                    kernel.assign(kernel * kept)
+        self._optimizer.apply_gradients(list(zip(gradients, self._variables, strict=True)))
+        return terms
+
+    def _total(self, values: Any) -> Any:
+        if self._settings.num_devices == 1:
+            return values
+        return tf.distribute.get_replica_context().all_reduce("SUM", values)
+
+    def _accumulated(self, batch: Tensors, labelled: tf.Tensor) -> tuple[list[Any], tf.Tensor]:
+        """Sums `_gradients` over parts of the batch, one after another."""
+        count = self._settings.accumulate
+        parts = {name: tf.split(values, count) for name, values in batch.items()}
+        total = None
+        for number in range(count):
+            with tf.control_dependencies([] if total is None else tf.nest.flatten(total)):
+                new = self._gradients({name: parts[name][number] for name in parts}, labelled)
+            total = new if total is None else tf.nest.map_structure(tf.add, total, new)
+        assert total is not None
+        return total
+
+    def _compute_gradients(
+        self, batch: Tensors, labelled: tf.Tensor
+    ) -> tuple[list[Any], tf.Tensor]:
+        settings = self._settings
+        labels = tf.cast(batch["labels"], tf.int32)
+        variables = [compat.tf_variable(variable) for variable in self._variables]
+        with tf.GradientTape() as tape:
+            logits = self._labeller.logits(batch, training=True)
+            truth = tf.one_hot(labels, logits.shape[-1])  # All zeros where the label is ignored.
+            smoothing = settings.label_smoothing
+            targets = truth * (1 - smoothing) + smoothing / logits.shape[-1]
+            errors = -tf.reduce_sum(targets * tf.nn.log_softmax(logits), -1)
+            task = tf.reduce_sum(errors * tf.reduce_sum(truth * self._class_weights, -1)) / labelled
+            sic = sum(self._labeller.network.losses, tf.zeros([]))
+            sic /= settings.num_devices * settings.accumulate
+            loss = (task + sic) * (1.0 if self._loss_scale is None else self._loss_scale)
+        gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
+        hits = tf.reduce_sum(float32(tf.argmax(logits, -1, tf.int32) == labels))
+        return self._unscaled(gradients), tf.stack([task, sic, hits / labelled])
+
+    def _unscaled(self, gradients: list[Any]) -> list[Any]:
+        """Undoes the loss scale. An overflow drops the gradients and halves the scale."""
+        if self._loss_scale is None:
+            return gradients
+        gradients = [gradient / self._loss_scale for gradient in gradients]
+        finite = tf.math.is_finite(tf.linalg.global_norm(gradients))
+        self._loss_scale.assign(self._loss_scale * tf.where(finite, 2 ** (1 / 2000), 0.5))
+        return [tf.where(finite, gradient, 0.0) for gradient in gradients]

@@ -7,15 +7,16 @@ reduced-8 test scans into RAW. Each scan is streamed into a 0.06 m grid; while i
 --data_dir needs 13 bytes a row of spare disk.
 """
 
-import contextlib
 import functools
 import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
+from pointmtl_tf import progress
 from pointmtl_tf.data import converter, geometry, grid, parallel, store
 from pointmtl_tf.data.cloud import Cloud, Manifest
 from pointmtl_tf.data.io import table
@@ -46,6 +47,7 @@ OFFICIAL = {
 }
 THINNED_BELOW = 1_000_000  # Rows; every labelled scan has many millions.
 ROWS_AT_ONCE = 1 << 20
+POINT_BYTES = 12
 
 
 def convert(raw_dir: Path, data_dir: Path, workers: int | None = None) -> store.Dataset:
@@ -113,49 +115,69 @@ def add_scan(
     layout = table.inspect(path, width=7)
     number, text = next(table.blocks(layout, 1))
     anchor = np.array([*table.parse(layout, text.split("\n"), number)[0, :2], 0.0])
-    cells, rows = grid.Grid(channels=6, classes=len(CLASSES)), 0
-    with contextlib.ExitStack() as stack:
-        points, labels = (
-            stack.enter_context(tempfile.TemporaryFile(dir=writer.scratch)) for _ in range(2)
-        )
-        label_count = 0
-        for part in read_labels(labels_path) if labels_path else ():
-            labels.write(part.data)
-            label_count += len(part)
-        labels.seek(0)
-
-        read = functools.partial(read_block, layout, anchor)
-        with parallel.progress(name, path.stat().st_size) as advance:
-            for xyz, block, size in parallel.imap(read, table.blocks(layout), workers, backlog=8):
-                points.write(xyz.data)
-                rows += len(xyz)
-                part = np.frombuffer(labels.read(len(xyz)), np.int8)
-                cells.add(block, part if len(part) == len(xyz) else None)
-                advance(size)
+    with (
+        tempfile.TemporaryFile(dir=writer.scratch) as points,
+        tempfile.TemporaryFile(dir=writer.scratch) as labels,
+    ):
+        if labels_path:
+            labels.writelines(part.tobytes() for part in read_labels(labels_path))
+        label_count = labels.tell()
+        means, majority = fill_grid(name, layout, anchor, points, labels, workers)
+        rows = points.tell() // POINT_BYTES
         if labels_path and label_count != rows:
             raise UserError(
                 f"{labels_path} has {label_count:,} labels for {rows:,} rows in {path}."
             )
-
-        means, majority = cells.finish()
-        del cells
         corner = np.array([*means[:, :2].min(axis=0), 0], np.float32)
         x, y, z = (anchor + corner).tolist()
-        rgb = means[:, 3:].round().astype(np.uint8)
-        majority_or_none = majority if labels_path else None
-        writer.add(Cloud(name, means[:, :3] - corner, (x, y, z), rgb, labels=majority_or_none))
-
-        tree = geometry.build_tree(means[:, :3])
-        points.seek(0)
-        labels.seek(0)
-        with parallel.progress(f"{name}, projection", rows) as advance:
-            while content := points.read(12 * ROWS_AT_ONCE):
-                xyz = np.frombuffer(content, np.float32).reshape(-1, 3)
-                writer.extend("projection", tree.query(xyz, workers=workers or -1)[1])
-                if labels_path:
-                    writer.extend("source_labels", np.frombuffer(labels.read(len(xyz)), np.int8))
-                advance(len(xyz))
+        xyz, rgb = means[:, :3] - corner, means[:, 3:].round().astype(np.uint8)
+        writer.add(Cloud(name, xyz, (x, y, z), rgb, labels=majority if labels_path else None))
+        add_projection(writer, name, means[:, :3], points, labels, workers)
     return rows
+
+
+def fill_grid(
+    name: str,
+    layout: table.Layout,
+    anchor: np.ndarray,
+    points: IO[bytes],
+    labels: IO[bytes],
+    workers: int | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The cells' mean xyz and RGB and their labels. Each row's xyz is spilled to `points`."""
+    cells = grid.Grid(channels=6, classes=len(CLASSES))
+    read = functools.partial(read_block, layout, anchor)
+    done, total = 0, layout.path.stat().st_size
+    labels.seek(0)
+    with progress.bar(name, "MB") as show:
+        for xyz, block, size in parallel.imap(read, table.blocks(layout), workers, backlog=8):
+            points.write(xyz.tobytes())
+            part = np.frombuffer(labels.read(len(xyz)), np.int8)
+            cells.add(block, part if len(part) == len(xyz) else None)
+            done += size
+            show(done // 10**6, total // 10**6)
+    return cells.finish()
+
+
+def add_projection(
+    writer: store.Writer,
+    name: str,
+    cells: np.ndarray,
+    points: IO[bytes],
+    labels: IO[bytes],
+    workers: int | None,
+) -> None:
+    """Stores the nearest of `cells` to each spilled point, and any label that the point has."""
+    tree, rows = geometry.build_tree(cells), points.tell() // POINT_BYTES
+    points.seek(0)
+    labels.seek(0)
+    with progress.bar(f"{name}, projection", "rows") as show:
+        while content := points.read(POINT_BYTES * ROWS_AT_ONCE):
+            xyz = np.frombuffer(content, np.float32).reshape(-1, 3)
+            writer.extend("projection", tree.query(xyz, workers=workers or -1)[1])
+            if ids := labels.read(len(xyz)):
+                writer.extend("source_labels", np.frombuffer(ids, np.int8))
+            show(points.tell() // POINT_BYTES, rows)
 
 
 def read_labels(path: Path) -> Iterator[np.ndarray]:
@@ -182,7 +204,7 @@ def read_block(
             f"{layout.path}, line {line}: expected x, y, z within 60 km of the first row, then "
             "intensity and three colours from 0 to 255."
         )
-    return np.ascontiguousarray(xyz, np.float32), grid.reduce_block(values, CELL), len(text)
+    return xyz.astype(np.float32), grid.reduce_block(values, CELL), len(text)
 
 
 def main(argv: list[str] | None = None) -> None:

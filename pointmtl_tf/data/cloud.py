@@ -50,8 +50,18 @@ class Cloud:
 
     def take(self, rows: np.ndarray | slice) -> "Cloud":
         """The points at `rows`, without any projection."""
-        arrays: dict[str, Any] = {name: array[rows] for name, array in self.point_arrays().items()}
-        return Cloud(self.name, origin=self.origin, category=self.category, **arrays)
+        arrays = {name: array[rows] for name, array in self.point_arrays().items()}
+        return Cloud.from_arrays(self.name, self.origin, arrays, self.category)
+
+    @staticmethod
+    def from_arrays(
+        name: str,
+        origin: tuple[float, float, float],
+        arrays: dict[str, Any],
+        category: int | None = None,
+    ) -> "Cloud":
+        """A cloud from arrays keyed by field name."""
+        return Cloud(name, origin=origin, category=category, **arrays)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Ordered parallel work in bounded memory, with a progress bar."""
 
-import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
+
+from pointmtl_tf import progress
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -41,20 +42,8 @@ def track(
     backlog: int = 16,
 ) -> Iterator[Result]:
     """As `imap`, with a progress bar."""
-    with progress(description, len(jobs)) as advance:
-        for result in imap(function, jobs, 1 if len(jobs) == 1 else workers, backlog):
+    with progress.bar(description, "clouds") as show:
+        results = imap(function, jobs, 1 if len(jobs) == 1 else workers, backlog)
+        for done, result in enumerate(results, 1):
             yield result
-            advance(1)
-
-
-@contextlib.contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Shows a bar on a terminal, and gives the function that moves it."""
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(escape(description), total=total)
-        yield lambda amount: bar.advance(task, amount)
+            show(done, len(jobs))

@@ -95,7 +95,7 @@ class Dataset:
             if offsets[number] < offsets[number + 1]
         }
         origin, category = self._index.origins[number], self._index.categories[number]
-        return Cloud(name, origin=origin, category=category, **arrays)
+        return Cloud.from_arrays(name, origin, arrays, category)
 
     def _map(self, field: str) -> np.ndarray:
         file, row = self.path / self._index.arrays / f"{field}.bin", _ROWS[field]

@@ -4,34 +4,37 @@ Wherever `columns` appears, it names the columns of a text or NumPy table, such 
 `["x", "y", "z", "r", "g", "b", "label"]`; formats that name their own fields ignore it.
 """
 
-import os
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from pointmtl_tf import files
 from pointmtl_tf.data import geometry
 from pointmtl_tf.data.cloud import Cloud
-from pointmtl_tf.data.io import arrays, fields, las, meshes, pcd, ply, roles, text
+from pointmtl_tf.data.io import fields, las, meshes, npy, pcd, ply, roles, text
 from pointmtl_tf.errors import UserError
 
 SHAPE_POINTS = 2048
-_LAS = (".las", ".laz")
-_TEXT = (".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc")
+_TEXT = tuple(text.DELIMITERS)
 _NUMPY = (".npy", ".npz")
 _MESHES = {".off": meshes.read_off, ".obj": meshes.read_obj}
-_READERS = {**dict.fromkeys(_LAS, las.read), ".ply": ply.read, ".pcd": pcd.read, **_MESHES}
+_READERS = {**dict.fromkeys(las.SUFFIXES, las.read), ".ply": ply.read, ".pcd": pcd.read, **_MESHES}
 SUFFIXES = (*_READERS, *_TEXT, *_NUMPY)
 
 # Writers that keep all that a file of their own format holds, and writers of any columns.
-_COPIERS = {
+_COPIERS: dict[str, Callable[..., None]] = {
     ".ply": ply.write_labelled,
     ".pcd": pcd.write_labelled,
-    **dict.fromkeys(_TEXT, text.write_labelled),
-    **dict.fromkeys(_NUMPY, arrays.write_labelled),
+    **{s: partial(text.write_labelled, delimiter=d) for s, d in text.DELIMITERS.items()},
+    **dict.fromkeys(_NUMPY, npy.write_labelled),
 }
-_CONVERTERS = {".ply": ply.write, ".npz": arrays.write, **dict.fromkeys(_TEXT, text.write)}
+_CONVERTERS: dict[str, Callable[..., None]] = {
+    ".ply": ply.write,
+    ".npz": npy.write,
+    **{s: partial(text.write, delimiter=d) for s, d in text.DELIMITERS.items()},
+}
 
 
 def read(path: str | Path, columns: Sequence[str] | None = None) -> Cloud:
@@ -127,7 +130,7 @@ def write_labelled(
     """
     source, output = Path(source), Path(output)
     check_output(source, output)
-    streamed = _same_format(source, output) and source.suffix.lower() in _LAS
+    streamed = _same_format(source, output) and source.suffix.lower() in las.SUFFIXES
     named = {} if streamed else _read_columns(source, columns)
     count = las.read_header(source).point_count if streamed else len(next(iter(named.values())))
     if not np.shape(labels) == np.shape(confidence) == (count,):
@@ -135,29 +138,22 @@ def write_labelled(
             f"{source} has {count:,} points, but labels have shape {np.shape(labels)} and "
             f"confidence {np.shape(confidence)}."
         )
-    output.parent.mkdir(parents=True, exist_ok=True)
-    draft = output.with_name(f".partial-{uuid.uuid4().hex[:8]}{output.suffix}")
-    try:
+    suffix = output.suffix.lower()
+    with files.replacing(output) as file:
         if streamed:
-            las.write_labelled(source, draft, labels, confidence)
+            las.write_labelled(source, file, labels, confidence, compress=suffix == ".laz")
+            return
+        labels, confidence = np.asarray(labels, np.int32), np.asarray(confidence, np.float32)
+        if _same_format(source, output):
+            _COPIERS[suffix](source, file, named, labels, confidence)
         else:
-            labels, confidence = np.asarray(labels, np.int32), np.asarray(confidence, np.float32)
-            if _same_format(source, output):
-                _COPIERS[output.suffix.lower()](source, draft, named, labels, confidence)
-            else:
-                named = {n: v for n, v in named.items() if v.dtype.kind in "fiu"}
-                named = roles.with_prediction(named, labels, confidence)
-                _CONVERTERS[output.suffix.lower()](draft, named)
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        draft.replace(output)
-    finally:
-        draft.unlink(missing_ok=True)
+            named = roles.with_prediction(roles.portable(named), labels, confidence)
+            _CONVERTERS[suffix](file, named)
 
 
 def _same_format(source: Path, output: Path) -> bool:
     suffixes = {source.suffix.lower(), output.suffix.lower()}
-    return any(suffixes <= set(family) for family in (_LAS, _TEXT, *zip(_COPIERS)))
+    return any(suffixes <= set(family) for family in (las.SUFFIXES, _TEXT, *zip(_COPIERS)))
 
 
 def _check_readable(path: Path) -> None:
@@ -179,14 +175,14 @@ def _read_columns(path: Path, columns: Sequence[str] | None) -> roles.Columns:
     suffix = path.suffix.lower()
     if suffix in _READERS:
         return _READERS[suffix](path)
-    return (text.read if suffix in _TEXT else arrays.read)(path, columns or None)
+    return (text.read if suffix in _TEXT else npy.read)(path, columns or None)
 
 
 def _chunks(
     path: Path, columns: Sequence[str] | None, size: int
 ) -> Iterator[tuple[Cloud, roles.Columns]]:
     _check_readable(path)
-    header = las.read_header(path) if path.suffix.lower() in _LAS else None
+    header = las.read_header(path) if path.suffix.lower() in las.SUFFIXES else None
     if header is None or header.point_count <= size:
         named = _read_columns(path, columns)
         yield fields.to_cloud(path, named), named

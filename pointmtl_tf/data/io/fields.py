@@ -66,9 +66,12 @@ def label_ids(path: Path, columns: roles.Columns, field: str | None = None) -> n
         name = next((name for name in columns if roles.plain(name) == roles.plain(field)), None)
         if name is None:
             raise UserError(f"{path} has no field {field!r}, only {', '.join(columns)}.")
-    if name is None:
-        return None
-    ids = _finite(path, name, columns[name])
+    return None if name is None else whole_ids(path, name, columns[name])
+
+
+def whole_ids(path: Path, name: str, values: np.ndarray) -> np.ndarray:
+    """Label ids as int64."""
+    ids = _finite(path, name, values)
     wrong = np.flatnonzero((ids != ids.round()) | (np.abs(ids) >= 2**31))
     if len(wrong):
         raise UserError(

@@ -6,13 +6,14 @@ import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from pointmtl_tf.data.io import roles, table
 from pointmtl_tf.errors import UserError
 
+SUFFIXES = (".las", ".laz")
 CHUNK_POINTS = 2_000_000
 _UNIT_KEY, _FEET = 3076, (9002, 9003)  # GeoTIFF's codes.
 
@@ -65,7 +66,9 @@ def is_in_feet(path: Path) -> bool:
     )
 
 
-def write_labelled(source: Path, output: Path, labels: np.ndarray, confidence: np.ndarray) -> None:
+def write_labelled(
+    source: Path, file: BinaryIO, labels: np.ndarray, confidence: np.ndarray, compress: bool
+) -> None:
     """Copies the file with new classes and an extra dimension, `confidence`.
 
     Ids go to an extra dimension `label` if the file has one, or if the point format's
@@ -88,8 +91,7 @@ def write_labelled(source: Path, output: Path, labels: np.ndarray, confidence: n
     header.add_extra_dim(laspy.ExtraBytesParams("confidence", "f4", "Probability of the class"))
 
     start = 0
-    compress = output.suffix.lower() == ".laz"
-    with laspy.open(output, "w", header=header, do_compress=compress) as writer:
+    with laspy.open(file, "w", closefd=False, header=header, do_compress=compress) as writer:
         for points in _records(source, CHUNK_POINTS):
             rows = slice(start, start := start + len(points))
             labelled = laspy.ScaleAwarePointRecord.zeros(len(points), header=header)

@@ -3,7 +3,7 @@
 import re
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def read(path: Path) -> roles.Columns:
 
 
 def write_labelled(
-    source: Path, output: Path, _: roles.Columns, labels: np.ndarray, confidence: np.ndarray
+    source: Path, file: BinaryIO, _: roles.Columns, labels: np.ndarray, confidence: np.ndarray
 ) -> None:
     """Keeps the fields, viewpoint and grid. Text becomes binary, as digits lose packed colour."""
     import pypcd4
@@ -46,7 +46,7 @@ def write_labelled(
     )
     rows = np.rec.fromarrays([*arrays, labels, confidence], dtype=metadata.build_dtype())
     encoding = pypcd4.Encoding.BINARY if metadata.data == "ascii" else metadata.data
-    pypcd4.PointCloud(metadata, rows).save(output, encoding)
+    pypcd4.PointCloud(metadata, rows).save(file, encoding)
 
 
 def _load(path: Path) -> tuple[Any, roles.Columns]:

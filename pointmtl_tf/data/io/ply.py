@@ -8,6 +8,7 @@ import dataclasses
 import re
 import shutil
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -103,7 +104,7 @@ def read(path: Path) -> roles.Columns:
 
 
 def write_labelled(
-    source: Path, output: Path, columns: roles.Columns, labels: np.ndarray, confidence: np.ndarray
+    source: Path, file: BinaryIO, columns: roles.Columns, labels: np.ndarray, confidence: np.ndarray
 ) -> None:
     """Copies the file, its encoding, comments and faces included, with two more properties."""
     header = read_header(source)
@@ -116,26 +117,25 @@ def write_labelled(
     dropped = set(properties) - {properties[i] for i in kept}
     lines = [None if i in dropped else line for i, line in enumerate(header.lines)]
     lines.insert(properties[-1] + 1, "property int label\nproperty float confidence")
-    with output.open("wb") as file:
-        text = "".join(f"{line}\n" for line in lines if line is not None)
-        file.write(text.encode(errors="surrogateescape"))
-        if header.encoding == "ascii":
-            vertices, rest = _text_rows(source, header)
-            rows = filter(None, map(str.split, vertices))
-            for cells, label, score in zip(rows, labels, confidence, strict=True):
-                file.write(f"{' '.join(cells[i] for i in kept)} {label} {score:.4f}\n".encode())
-            file.write("\n".join(rest).encode(errors="surrogateescape"))
-            return
-        order = _BYTE_ORDERS[header.encoding]
-        arrays = [values for name, values in columns.items() if name not in replaced]
-        arrays += [labels.astype(f"{order}i4"), confidence.astype(f"{order}f4")]
-        file.write(np.rec.fromarrays(arrays).data)
-        with source.open("rb") as original:
-            original.seek(header.size + sum(values.nbytes for values in columns.values()))
-            shutil.copyfileobj(original, file)
+    text = "".join(f"{line}\n" for line in lines if line is not None)
+    file.write(text.encode(errors="surrogateescape"))
+    if header.encoding == "ascii":
+        vertices, rest = _text_rows(source, header)
+        rows = filter(None, map(str.split, vertices))
+        for cells, label, score in zip(rows, labels, confidence, strict=True):
+            file.write(f"{' '.join(cells[i] for i in kept)} {label} {score:.4f}\n".encode())
+        file.write("\n".join(rest).encode(errors="surrogateescape"))
+        return
+    order = _BYTE_ORDERS[header.encoding]
+    arrays = [values for name, values in columns.items() if name not in replaced]
+    arrays += [labels.astype(f"{order}i4"), confidence.astype(f"{order}f4")]
+    file.write(np.rec.fromarrays(arrays).data)
+    with source.open("rb") as original:
+        original.seek(header.size + sum(values.nbytes for values in columns.values()))
+        shutil.copyfileobj(original, file)
 
 
-def write(output: Path, columns: roles.Columns) -> None:
+def write(file: BinaryIO, columns: roles.Columns) -> None:
     """Writes columns as binary vertices; a type that PLY lacks becomes double."""
     type_names = {code: name for name, code in _TYPES.items()}
     codes = [v.dtype.str[1:] if v.dtype.str[1:] in type_names else "f8" for v in columns.values()]
@@ -143,9 +143,8 @@ def write(output: Path, columns: roles.Columns) -> None:
     lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(rows)}"]
     for name, code in zip(columns, codes, strict=True):
         lines.append(f"property {type_names[code]} {'_'.join(name.split())}")
-    with output.open("wb") as file:
-        file.write("\n".join([*lines, "end_header\n"]).encode(errors="surrogateescape"))
-        file.write(rows.data)
+    file.write("\n".join([*lines, "end_header\n"]).encode(errors="surrogateescape"))
+    file.write(rows.data)
 
 
 def _type(name: str, order: str = "=") -> np.dtype:

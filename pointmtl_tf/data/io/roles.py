@@ -58,6 +58,16 @@ def with_prediction(columns: Columns, labels: np.ndarray, confidence: np.ndarray
     return {**kept, "label": labels, "confidence": confidence}
 
 
+def portable(columns: Columns) -> Columns:
+    """The columns that hold numbers, renamed where two names would read as one."""
+    result: Columns = {}
+    for number, (name, values) in enumerate(columns.items(), 1):
+        if values.dtype.kind in "fiub":
+            unique = f"{name}_{number}" if plain(name) in map(plain, result) else name
+            result[unique] = values.view(np.uint8) if values.dtype.kind == "b" else values
+    return result
+
+
 def distinct(path: Path, names: Sequence[str]) -> list[str]:
     """`names`, with blank ones and repeats numbered. A repeat that has a role is ambiguous."""
     result: list[str] = []

@@ -21,7 +21,7 @@ from pointmtl_tf.errors import UserError
 BLOCK_SIZE = 1 << 23
 _MAX_PREAMBLE_LINES = 200
 _MAX_LINE_LENGTH = 1 << 16
-_COMMENTS = ("#", "//")
+_COMMENT = re.compile(r"\s*(//|#(?!N/A|[A-Z/0]+[!?]))")  # `#DIV/0!` is a broken cell.
 _NUMBER = re.compile(r"[-+\u2212]?([\d.,]*\d\.?(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _COUNT_LINE = re.compile(r'^[ \t"]*(\d{1,18})[ \t",;|]*$', re.MULTILINE)
 
@@ -88,7 +88,7 @@ def inspect_lines(path: Path, lines: Iterator[str], width: int | None = None) ->
         preamble.append(line)
     else:
         if any(line.strip() for line in preamble):
-            raise UserError(f"{path} has no row of numbers in its first {len(preamble)} lines.")
+            raise UserError(f"{path} has no row of numbers up to line {len(preamble)}.")
         raise UserError(f"{path} is empty.")
 
     delimiter = _delimiter(line)
@@ -141,7 +141,7 @@ def parse(layout: Layout, lines: Sequence[str], first_line: int) -> np.ndarray:
 def rows(layout: Layout, lines: Sequence[str], first_line: int) -> Iterator[tuple[int, list[str]]]:
     """The line number and cells of each row, past blank, comment and count lines."""
     for number, line in enumerate(lines, first_line):
-        if line.lstrip().startswith(_COMMENTS) or (layout.counted and is_count(line)):
+        if _COMMENT.match(line) or (layout.counted and is_count(line)):
             continue
         if cells := _cells(line, layout.delimiter):
             yield number, cells
@@ -186,6 +186,8 @@ def _parse_row_by_row(layout: Layout, lines: Sequence[str], first_line: int) -> 
                 f"{layout.path}, line {number}: expected {layout.width} values, found "
                 f"{len(cells)} in {lines[number - first_line][:60]!r}."
             )
+        if {"total", "sum"} & {cells[0].lower(), cells[-1].lower()}:
+            raise UserError(f"{layout.path}, line {number} is a total, not a point; remove it.")
         row = [_number(cell if has_points else cell.replace(",", ".")) for cell in cells]
         for i in required:
             if not math.isfinite(row[i]):
@@ -220,18 +222,15 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
 
 
 def _delimiter(line: str) -> str | None:
-    bare = re.sub(r'"[^"]*"', "0", line)
-    for delimiter in ";|\t":
-        if delimiter in bare and not (delimiter == "\t" and ",\t" in bare):
-            return delimiter
-    words = bare.split()
-    decimal_commas = len(words) > 1 and all(re.fullmatch(r"[-+]?\d+(,\d+)?", w) for w in words)
-    return "," if "," in bare and not decimal_commas else None
+    """The one that cuts the line into the most numbers."""
+    choices: list[str | None] = [delimiter for delimiter in ";|\t," if delimiter in line]
+    choices += [] if "\t" in line else [None]
+    return max(choices, key=lambda d: sum(bool(_NUMBER.fullmatch(c)) for c in _cells(line, d)))
 
 
 def _is_row(line: str, after_header: bool) -> bool:
     """Whether a line is data. A damaged row counts, so that it is never skipped as a title."""
-    if line.lstrip().startswith(_COMMENTS):
+    if _COMMENT.match(line):
         return False
     cells = [cell for cell in _cells(line, _delimiter(line)) if cell]
     numeric = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
@@ -261,7 +260,7 @@ def _find_header(preamble: list[str], delimiter: str | None) -> int | None:
         line = preamble[number]
         cells = _cells(line, delimiter)
         is_prose = delimiter is None and not roles.assign(cells).keys() & {"x", "y"}
-        if len(cells) >= 3 and not is_prose and not line.lstrip().startswith(_COMMENTS):
+        if len(cells) >= 3 and not is_prose and not _COMMENT.match(line):
             return number
     return None
 

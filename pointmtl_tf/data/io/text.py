@@ -1,15 +1,18 @@
 """XYZ, PTS, CSV and TXT: a point a row."""
 
+import codecs
 import csv
 import dataclasses
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from pointmtl_tf.data.io import roles, table
 from pointmtl_tf.errors import UserError
 
+DELIMITERS = {".xyz": " ", ".pts": " ", ".csv": ",", ".tsv": "\t", ".txt": " ", ".asc": " "}
 _ROWS_AT_ONCE = 1 << 16
 
 
@@ -34,14 +37,22 @@ def read(path: Path, names: Sequence[str] | None = None) -> roles.Columns:
 
 
 def write_labelled(
-    source: Path, output: Path, columns: roles.Columns, labels: np.ndarray, confidence: np.ndarray
+    source: Path,
+    file: BinaryIO,
+    columns: roles.Columns,
+    labels: np.ndarray,
+    confidence: np.ndarray,
+    delimiter: str,
 ) -> None:
-    """Copies the lines above the rows and every cell as typed, and adds two columns."""
+    """Copies the lines above the rows and every cell as typed, and adds two columns.
+
+    `delimiter` stands in for the white space of a source that has no other.
+    """
     layout = table.inspect(source)
     names = list(layout.names if len(layout.names) == len(columns) else columns)
     replaced = roles.replaced_by_prediction(columns)
     kept = [i for i, name in enumerate(columns) if name not in replaced]
-    delimiter = layout.delimiter or ("," if output.suffix.lower() == ".csv" else " ")
+    delimiter = layout.delimiter or delimiter
     added = zip(map(str, labels), (f"{value:.4f}" for value in confidence), strict=True)
     titles = [
         line
@@ -63,10 +74,10 @@ def write_labelled(
     if layout.counted:
         titles.append(str(len(labels)))
     header = [*(names[i] for i in kept), "label", "confidence"]
-    _write(output, titles, header, labelled_rows(), delimiter)
+    _write(file, titles, header, labelled_rows(), delimiter)
 
 
-def write(output: Path, columns: roles.Columns) -> None:
+def write(file: BinaryIO, columns: roles.Columns, delimiter: str) -> None:
     """Writes columns with the shortest digits that read back as the same values."""
 
     def all_rows() -> Iterable[Sequence[str]]:
@@ -76,20 +87,20 @@ def write(output: Path, columns: roles.Columns) -> None:
             )
             yield from zip(*part, strict=True)
 
-    _write(output, [], list(columns), all_rows(), "," if output.suffix.lower() == ".csv" else " ")
+    _write(file, [], list(columns), all_rows(), delimiter)
 
 
 def _write(
-    output: Path,
+    file: BinaryIO,
     titles: list[str],
     header: list[str],
     rows: Iterable[Sequence[str]],
     delimiter: str,
 ) -> None:
-    with output.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-        file.writelines(f"{line}\n" for line in titles)
-        if delimiter == " ":  # As a comment, the header is skipped by readers that expect none.
-            header = ["#", *(name.replace(" ", "_") for name in header)]
-        writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows(rows)
+    text = codecs.getwriter("utf-8")(file, "surrogateescape")
+    text.writelines([f"{line}\n" for line in titles])
+    if delimiter == " ":  # As a comment, the header is skipped by readers that expect none.
+        header = ["#", *(name.replace(" ", "_") for name in header)]
+    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows(rows)

@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -40,29 +41,28 @@ def read(path: Path, names: Sequence[str] | None = None) -> roles.Columns:
 
 
 def write_labelled(
-    source: Path, output: Path, columns: roles.Columns, labels: np.ndarray, confidence: np.ndarray
+    source: Path, file: BinaryIO, columns: roles.Columns, labels: np.ndarray, confidence: np.ndarray
 ) -> None:
     """Adds two arrays to an archive, two fields to records, or two columns to a table."""
     arrays = _load(source)
     if source.suffix.lower() == ".npz":
-        write(output, roles.with_prediction(arrays, labels, confidence))
+        write(file, roles.with_prediction(arrays, labels, confidence))
         return
     [array] = arrays.values()
     kept = roles.with_prediction(columns, labels, confidence)
-    with output.open("wb") as file:
-        if array.dtype.names:
-            dtype = [(name, values.dtype) for name, values in kept.items()]
-            np.save(file, np.rec.fromarrays(list(kept.values()), dtype))
-        else:
-            np.save(file, np.stack(list(kept.values()), axis=1, dtype=np.float64))
+    if array.dtype.names:
+        dtype = [(name, values.dtype) for name, values in kept.items()]
+        np.save(file, np.rec.fromarrays(list(kept.values()), dtype))
+    else:
+        np.save(file, np.stack(list(kept.values()), axis=1, dtype=np.float64))
 
 
-def write(output: Path, arrays: dict[str, np.ndarray]) -> None:
+def write(file: BinaryIO, arrays: dict[str, np.ndarray]) -> None:
     """Writes an NPZ archive, under any names."""
-    with zipfile.ZipFile(output, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.save(file, array, allow_pickle=False)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from pointmtl_tf.ops import library
+
 COORDINATE_LIMIT = 1e15
 
 
@@ -22,7 +24,7 @@ def squared_distance(first: Sequence[tf.Tensor], second: Sequence[tf.Tensor]) ->
         second: One tensor per channel, which broadcasts against `first`.
     """
     squares = [tf.math.squared_difference(a, b) for a, b in zip(first, second, strict=True)]
-    if tf.__internal__.get_enclosing_xla_context() is not None:
+    if library.is_tracing_for_xla():
         # Changes no value, but keeps XLA from fusing each product into the sum unrounded.
         squares = [tf.minimum(square, tf.float32.max) for square in squares]
     return sum(squares[1:], squares[0])

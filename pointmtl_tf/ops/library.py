@@ -3,10 +3,23 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
+import logging
+import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
+from pointmtl_tf.errors import UserError
+from pointmtl_tf.ops import compiler, stamp, toolchain
+
+LIBRARY_VARIABLE = "POINTMTL_OPS_LIBRARY"
+
+_LOG = logging.getLogger(__name__)
+_LOADING = threading.Lock()
 _BUILTIN_ONLY = contextvars.ContextVar("builtin_only", default=False)
 
 
@@ -42,20 +55,68 @@ def builtin_only() -> Iterator[None]:
 
 
 def status() -> Status:
-    """Describes the library."""
-    return Status(loaded=False)
-
-
-def can_compile() -> bool:
-    """Whether a step that uses the ops should be compiled with XLA."""
-    return status().xla or not status().loaded
-
-
-def use_kernels() -> bool:
-    """Whether an op that is called now runs its kernel."""
-    return not _BUILTIN_ONLY.get() and status().loaded
+    """Describes the library, which is first built and loaded if need be."""
+    with _LOADING:
+        return _load()[0]
 
 
 def kernels() -> Any:
-    """The raw ops of the library."""
-    raise RuntimeError("The compiled ops are not loaded.")
+    """The library's raw ops; None where there is no library."""
+    with _LOADING:
+        return _load()[1]
+
+
+def can_compile() -> bool:
+    """Whether a step that uses the ops should be compiled with XLA.
+
+    If not, compiling it still works, but with the twins in place of the kernels.
+    """
+    return _lowers_into_xla() or not status().loaded
+
+
+def use_kernels() -> bool:
+    """Whether an op that is called or traced now runs its kernel."""
+    if _BUILTIN_ONLY.get() or not status().loaded:
+        return False
+    return not is_tracing_for_xla() or _lowers_into_xla()
+
+
+def is_tracing_for_xla() -> bool:
+    """Whether the caller is inside a `tf.function` with `jit_compile=True`."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def _lowers_into_xla() -> bool:
+    return status().xla and (status().cuda or not tf.config.get_visible_devices("GPU"))
+
+
+@functools.cache
+def _load() -> tuple[Status, Any]:
+    needed = stamp.required()
+    named = os.environ.get(LIBRARY_VARIABLE)
+    path = Path(named).absolute() if named else stamp.default_path(needed)
+    if not named and stamp.mismatch(stamp.read(path), needed):
+        try:
+            compiler.check_headers()
+            tools = toolchain.find()
+        except toolchain.NoCompilerError as error:
+            _LOG.warning("The point-cloud ops will run as slow TensorFlow twins. %s", error)
+            return Status(loaded=False), None
+        _LOG.warning("Building the point-cloud ops in %s; this takes minutes, once.", path.parent)
+        compiler.build(tools, keep_usable=True)
+
+    found = stamp.read(path)
+    if found is None or stamp.mismatch(found, needed):
+        unset = f", and point ${LIBRARY_VARIABLE} at the result or unset it" if named else ""
+        raise UserError(f"{path} {stamp.mismatch(found, needed)}. Run `make ops`{unset}.")
+    try:
+        module = tf.load_op_library(str(path))
+    except tf.errors.OpError as error:
+        raise UserError(f"{path} does not load: {error.message}. Run `make ops`.") from error
+    cuda = bool(found.architectures)
+    if not cuda and tf.config.get_visible_devices("GPU"):
+        _LOG.warning(
+            "The point-cloud ops were built without CUDA, so they will not use the GPU. %s",
+            toolchain.NVCC_ADVICE,
+        )
+    return Status(True, path, cuda, found.architectures, found.xla, found.nvcc), module

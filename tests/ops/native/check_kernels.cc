@@ -1,0 +1,153 @@
+// Runs every kernel on awkward sizes and values, in every variant, and requires them all to agree
+// with the CPU's default one, which the Python tests compare with NumPy.
+//
+//   check_kernels [MOST_POINTS]
+#include <cstdio>
+#include <cstdlib>
+
+#include "harness.h"
+
+namespace pointmtl {
+namespace {
+
+enum class Spread { kUniform, kLattice, kClustered, kCoincident, kNotFinite };
+constexpr Spread kSpreads[] = {Spread::kUniform, Spread::kLattice, Spread::kClustered,
+                               Spread::kCoincident, Spread::kNotFinite};
+
+std::mt19937 generator(0);
+int num_runs = 0, num_failures = 0;
+
+int64_t Between(int64_t least, int64_t most) { return least + generator() % (most - least + 1); }
+
+Tensor Values(Shape shape, Spread spread = Spread::kUniform, DType type = DType::kFloat32) {
+  Tensor tensor(type, shape);
+  std::uniform_real_distribution<double> uniform(-1.7, 1.7);
+  const double specials[] = {NAN, INFINITY, -INFINITY, 3e38};
+  for (int64_t i = 0, size = tensor.size(); i < size; ++i) {
+    double value = uniform(generator);
+    if (spread == Spread::kLattice) value = std::round(2 * value);
+    if (spread == Spread::kClustered) value = 1e-3 * value + std::pow(9, i / shape.back() % 4);
+    if (spread == Spread::kCoincident) value = 0.5;
+    if (spread == Spread::kNotFinite && Between(0, 30) == 0) value = specials[Between(0, 3)];
+    tensor.Set(i, value);
+  }
+  return tensor;
+}
+
+// A few lie outside the cloud.
+Tensor Indices(Shape shape, int64_t num_points) {
+  Tensor tensor(DType::kInt32, shape);
+  for (int64_t i = 0, size = tensor.size(); i < size; ++i) tensor.Set(i, Between(-1, num_points));
+  return tensor;
+}
+
+void Compare(const Call& call, const char* variant, const Tensors& found, const Tensors& expected,
+             double tolerance) {
+  ++num_runs;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double error = RelativeError(found[i], expected[i]);
+    if (error <= tolerance) continue;
+    ++num_failures;
+    std::printf("%s, %s: output %zu is off by %g; count %lld, inputs", call.name, variant, i, error,
+                static_cast<long long>(call.count));
+    for (const Tensor& input : call.inputs) {
+      for (size_t axis = 0; axis < input.shape.size(); ++axis) {
+        std::printf("%c%lld", axis ? 'x' : ' ', static_cast<long long>(input.shape[axis]));
+      }
+    }
+    std::printf("\n");
+  }
+}
+
+Tensors CheckVariants(const Call& call, double tolerance) {
+  unsetenv("POINTMTL_PORTABLE_KERNELS");
+  const Tensors expected = RunOnCpu(call, 1);
+  Compare(call, "CPU, three threads", RunOnCpu(call, 3), expected, 0);
+#ifdef POINTMTL_WITH_CUDA
+  const auto run_on_gpu = [&](bool deterministic) {
+    const GpuCall on_gpu(call, deterministic);
+    on_gpu.Enqueue(nullptr);
+    return on_gpu.Download();
+  };
+  Compare(call, "GPU", run_on_gpu(false), expected, tolerance);
+  if (tolerance > 0) {
+    const Tensors repeatable = run_on_gpu(true);
+    Compare(call, "GPU, deterministic", repeatable, expected, tolerance);
+    Compare(call, "GPU, deterministic twice", run_on_gpu(true), repeatable, 0);
+  }
+#endif
+  setenv("POINTMTL_PORTABLE_KERNELS", "1", 1);
+  Compare(call, "CPU, portable", RunOnCpu(call, 2), expected, tolerance);
+#ifdef POINTMTL_WITH_CUDA
+  Compare(call, "GPU, portable", run_on_gpu(false), expected, tolerance);
+#endif
+  return expected;
+}
+
+void CheckSearches(int64_t n) {
+  for (const Spread spread : kSpreads) {
+    const int64_t batch = Between(1, 2), most = std::min<int64_t>(n, 140);
+    const Tensor cloud = Values({batch, n, 3}, spread);
+    CheckVariants({"PointmtlFarthestPointSample", {cloud}, n < 300 ? n : Between(1, most)}, 0);
+    for (const int64_t channels : {Between(1, 3), Between(4, 9)}) {
+      const Tensor points = Values({batch, n, channels}, spread);
+      const Tensor queries = n < 40 ? points : Values({batch, Between(1, 35), channels}, spread);
+      const int64_t k = Between(1, Between(0, 1) ? most : std::min<int64_t>(n, 32));
+      CheckVariants({"PointmtlKnn", {points, queries}, k}, 0);
+    }
+    if (n > 1000 && spread == Spread::kLattice) CheckVariants({"PointmtlKnn", {cloud, cloud}, 3}, 0);
+  }
+}
+
+void CheckRows(int64_t batch, int64_t n, int64_t m, int64_t k, int64_t channels) {
+  for (const DType type : {DType::kFloat32, DType::kFloat16, DType::kBfloat16}) {
+    const auto features = [&](Shape shape) { return Values(shape, Spread::kUniform, type); };
+    const Tensor indices = Indices({batch, m, k}, n), distances = Values({batch, m, k});
+    const double rounding = type == DType::kFloat32 ? 1e-5 : 1e-2;
+    CheckVariants({"PointmtlGroup", {features({batch, n, channels}), indices}}, 0);
+    CheckVariants({"PointmtlGroupGrad", {features({batch, m, k, channels}), indices}, n}, 1e-5);
+    CheckVariants({"PointmtlInterpolate", {features({batch, n, channels}), indices, distances}}, rounding);
+    CheckVariants({"PointmtlInterpolateGrad", {features({batch, m, channels}), indices, distances}, n}, 1e-5);
+  }
+}
+
+void CheckHsic(int64_t batch, int64_t count, int64_t n, int64_t channels) {
+  const Tensor x = Values({batch, count, n, channels});
+  const Tensors forward = CheckVariants({"PointmtlHsic", {x}}, 2e-4);
+  CheckVariants({"PointmtlHsicGrad", {x, forward[1], Values({batch, count, count})}}, 2e-4);
+}
+
+void CheckAll(int64_t most_points) {
+  for (const int64_t n : {1, 2, 33, 256, 257, 1024, 1025, 2049, 4096, 8192, 8193, 32769, 140001}) {
+    if (n <= most_points) CheckSearches(n);
+  }
+  CheckRows(1, 1, 1, 1, 1);
+  CheckRows(2, 7, 0, 3, 4);
+  CheckRows(3, 50, 33, 3, 64);
+  CheckRows(2, 1100, 37, 5, 35);
+  CheckRows(1, 9, 5, 2, 2056);
+  CheckRows(2, 300, 1024, 22, 4);
+  CheckRows(2, 300, 1025, 22, 8);
+  CheckRows(1, 300, 8000, 3, 1);
+  if (most_points > 70000) {
+    CheckRows(70000, 3, 2, 3, 4);
+    const Tensor tiny_clouds = Values({70000, 5, 3});
+    CheckVariants({"PointmtlFarthestPointSample", {tiny_clouds}, 4}, 0);
+    CheckVariants({"PointmtlKnn", {tiny_clouds, tiny_clouds}, 2}, 0);
+    CheckHsic(30, 2, 400, 5);
+  }
+  CheckHsic(1, 1, 2, 1);
+  CheckHsic(2, 3, 65, 35);
+  CheckHsic(1, 4, 130, 67);
+  CheckHsic(1, 8, 70, 17);
+  CheckHsic(130, 2, 66, 2);
+}
+
+}  // namespace
+}  // namespace pointmtl
+
+int main(int argc, char** argv) {
+  pointmtl::CheckAll(argc > 1 ? std::atoll(argv[1]) : INT32_MAX);
+  std::printf("%d comparisons, %d failures\n", pointmtl::num_runs, pointmtl::num_failures);
+  return pointmtl::num_failures > 0;
+}

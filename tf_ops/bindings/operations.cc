@@ -1,0 +1,264 @@
+#include "bindings/operations.h"
+
+#include <cctype>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "fps/fps.h"
+#include "group/group.h"
+#include "hsic/hsic.h"
+#include "interpolate/interpolate.h"
+#include "knn/knn.h"
+#include "scatter/scatter.h"
+
+namespace pointmtl {
+namespace {
+
+// Within a cloud, kernels count in 32 bits. Offsets across the batch have 64.
+constexpr int64_t kMaxPerCloud = int64_t{1} << 30, kMaxChannels = int64_t{1} << 20;
+
+void RequireRange(const char* what, int64_t value, int64_t least, int64_t most,
+                  const char* name_of_most = nullptr) {
+  if (value >= least && value <= most) return;
+  std::string limit = std::to_string(most);
+  if (name_of_most) limit = std::string(name_of_most) + " (" + limit + ")";
+  throw std::invalid_argument(std::string(what) + " must be from " + std::to_string(least) +
+                              " to " + limit + ", got " + std::to_string(value) + ".");
+}
+
+void CheckCloud(const Sizes& s, int64_t least_points, int64_t least_channels) {
+  RequireRange("The number of points", s['N'], least_points, kMaxPerCloud);
+  RequireRange("The number of channels", s['C'], least_channels, kMaxChannels);
+}
+
+void CheckEdges(const Sizes& s) {
+  RequireRange("The number of queries", s['M'], 0, kMaxPerCloud);
+  RequireRange("The number of neighbours", s['K'], 0, kMaxPerCloud);
+  RequireRange("Queries times neighbours", s['M'] * s['K'], 0, kMaxPerCloud);
+}
+
+void CheckSampling(const Sizes& s) {
+  RequireRange("num_samples", s['M'], 1, s['N'], "the number of points");
+  RequireRange("The number of points", s['N'], 1, kMaxPerCloud);
+}
+
+void CheckKnn(const Sizes& s) {
+  RequireRange("k", s['K'], 1, s['N'], "the number of points");
+  CheckCloud(s, 1, 1);
+  CheckEdges(s);
+}
+
+void CheckGrouping(const Sizes& s) {
+  CheckEdges(s);
+  CheckCloud(s, s['B'] > 0 && s['M'] * s['K'] > 0 ? 1 : 0, 0);
+}
+
+void CheckInterpolation(const Sizes& s) {
+  RequireRange("The number of neighbours", s['K'], 1, kMaxPerCloud);
+  CheckGrouping(s);
+}
+
+void CheckHsic(const Sizes& s) {
+  RequireRange("The number of branches", s['J'], 1, kMaxBranches);
+  CheckCloud(s, 2, 1);
+}
+
+bool IsPortableForced() {
+  const char* value = std::getenv("POINTMTL_PORTABLE_KERNELS");
+  return value && *value && std::string_view(value) != "0";
+}
+
+template <typename Op>
+Kernel KernelOf(const Op& op) {
+  Kernel kernel;
+  kernel.run_on_cpu = [op](const Threads& threads) {
+#ifdef POINTMTL_WITH_AVX2
+    if (__builtin_cpu_supports("avx2") && !IsPortableForced()) {
+      return op.template RunOnCpu<Isa::kAvx2>(threads);
+    }
+#endif
+    op.template RunOnCpu<Isa::kBaseline>(threads);
+  };
+#ifdef POINTMTL_WITH_CUDA
+  kernel.gpu_workspace_bytes = [op](bool deterministic) {
+    return op.GpuWorkspaceBytes(deterministic);
+  };
+  kernel.run_on_gpu = [op](void* stream, void* workspace, bool deterministic) {
+    op.RunOnGpu({stream, workspace, deterministic, IsPortableForced()});
+  };
+#endif
+  return kernel;
+}
+
+float* Floats(const Array& array) { return static_cast<float*>(array.data); }
+int32_t* Ints(const Array& array) { return static_cast<int32_t*>(array.data); }
+
+Branches BranchesOf(const Sizes& s, const Array& x) {
+  return {s['B'], s['J'], s['N'], s['C'], Floats(x)};
+}
+
+std::vector<Operation> MakeOperations() {
+  constexpr DType kFloat = DType::kFloat32, kInt = DType::kInt32;
+  const Argument features{"features", "BNC", {}}, indices{"indices", "BMK", kInt};
+  const Argument distances{"squared_distances", "BMK", kFloat}, num_points{"num_points", "N", kInt};
+  const Argument sums{"sums", "BNC", kFloat};
+  const Argument x{"x", "BJNC", kFloat}, offsets{"offsets", "BJN", kFloat};
+  return {
+      {"PointmtlFarthestPointSample",
+       {{"points", "BN3", kFloat}},
+       Argument{"num_samples", "M", kInt},
+       {{"samples", "BM", kInt}},
+       CheckSampling,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(FarthestPointSample{s['B'], s['N'], s['M'], Floats(in[0]), Ints(out[0])});
+       }},
+      {"PointmtlKnn",
+       {{"points", "BNC", kFloat}, {"queries", "BMC", kFloat}},
+       Argument{"k", "K", kInt},
+       {indices, distances},
+       CheckKnn,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(Knn{s['B'], s['N'], s['M'], s['C'], s['K'], Floats(in[0]), Floats(in[1]),
+                             Ints(out[0]), Floats(out[1])});
+       }},
+      {"PointmtlGroup",
+       {features, indices},
+       {},
+       {{"grouped", "BMKC", {}}},
+       CheckGrouping,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(Group{s['B'], s['N'], s['M'] * s['K'], s['C'] * ByteWidth(in[0].type),
+                               in[0].data, Ints(in[1]), out[0].data});
+       }},
+      {"PointmtlGroupGrad",
+       {{"upstream", "BMKC", {}}, indices},
+       num_points,
+       {sums},
+       CheckGrouping,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(ScatterAdd{s['B'], s['N'], s['M'] * s['K'], 1, s['C'], in[0].type,
+                                    in[0].data, Ints(in[1]), nullptr, Floats(out[0])});
+       }},
+      {"PointmtlInterpolate",
+       {features, indices, distances},
+       {},
+       {{"result", "BMC", {}}},
+       CheckInterpolation,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(Interpolate{s['B'], s['N'], s['M'], s['K'], s['C'], in[0].type, in[0].data,
+                                     Ints(in[1]), Floats(in[2]), out[0].data});
+       }},
+      {"PointmtlInterpolateGrad",
+       {{"upstream", "BMC", {}}, indices, distances},
+       num_points,
+       {sums},
+       CheckInterpolation,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(ScatterAdd{s['B'], s['N'], s['M'], s['K'], s['C'], in[0].type, in[0].data,
+                                    Ints(in[1]), Floats(in[2]), Floats(out[0])});
+       }},
+      {"PointmtlHsic",
+       {x},
+       {},
+       {{"hsic", "BJJ", kFloat}, offsets},
+       CheckHsic,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(Hsic{BranchesOf(s, in[0]), Floats(out[0]), Floats(out[1])});
+       }},
+      {"PointmtlHsicGrad",
+       {x, offsets, {"upstream", "BJJ", kFloat}},
+       {},
+       {{"gradient", "BJNC", kFloat}},
+       CheckHsic,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(
+             HsicGradient{BranchesOf(s, in[0]), Floats(in[1]), Floats(in[2]), Floats(out[0])});
+       }},
+  };
+}
+
+Sizes MatchAll(const std::vector<Argument>& arguments, const Arrays& arrays, Sizes sizes = {}) {
+  for (size_t i = 0; i < arguments.size(); ++i) sizes.Match(arguments[i], arrays.at(i).shape);
+  return sizes;
+}
+
+}  // namespace
+
+int64_t Array::size() const {
+  int64_t product = 1;
+  for (const int64_t length : shape) product *= length;
+  return product;
+}
+
+void Sizes::Match(const Argument& argument, const Shape& shape) {
+  const auto fail = [&](const std::string& condition) {
+    std::string wanted, got;
+    for (const char axis : argument.axes) wanted += std::string(wanted.empty() ? "" : ", ") + axis;
+    for (const int64_t length : shape) got += (got.empty() ? "" : ", ") + std::to_string(length);
+    throw std::invalid_argument(std::string(argument.name) + " must have shape [" + wanted + "]" +
+                                condition + ", got (" + got + ").");
+  };
+  if (shape.size() != argument.axes.size()) fail("");
+  for (size_t i = 0; i < shape.size(); ++i) {
+    const char axis = argument.axes[i];
+    if (!std::isdigit(axis) && axes_.find(axis) == std::string::npos) {
+      axes_ += axis;
+      lengths_.push_back(shape[i]);
+    } else if ((*this)[axis] != shape[i]) {
+      fail(std::isdigit(axis) ? ""
+                              : std::string(" with ") + axis + " = " + std::to_string((*this)[axis]));
+    }
+  }
+}
+
+int64_t Sizes::operator[](char axis) const {
+  return std::isdigit(axis) ? axis - '0' : lengths_.at(axes_.find(axis));
+}
+
+Arrays Operation::PlanOutputs(const Arrays& input_arrays, int64_t count_value) const {
+  Sizes sizes = MatchAll(inputs, input_arrays);
+  if (count) sizes.Match(*count, {count_value});
+  check(sizes);
+  Arrays planned;
+  for (const Argument& output : outputs) {
+    planned.push_back({output.type.value_or(input_arrays[0].type), {}});
+    for (const char axis : output.axes) planned.back().shape.push_back(sizes[axis]);
+  }
+  return planned;
+}
+
+Kernel Operation::Bind(const Arrays& input_arrays, const Arrays& output_arrays) const {
+  if (output_arrays.at(0).size() == 0) {
+    return {[](const Threads&) {}, [](bool) { return size_t{0}; }, [](void*, void*, bool) {}};
+  }
+  const Sizes sizes = MatchAll(outputs, output_arrays, MatchAll(inputs, input_arrays));
+  return make_kernel(sizes, input_arrays, output_arrays);
+}
+
+void Operation::CheckIndices(const Arrays& input_arrays, const Arrays& output_arrays) const {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (std::string_view(inputs[i].name) != "indices") continue;
+    const int64_t last = MatchAll(outputs, output_arrays, MatchAll(inputs, input_arrays))['N'] - 1;
+    const int32_t* indices = Ints(input_arrays[i]);
+    int32_t least = 0, most = -1;
+    for (int64_t j = 0, size = input_arrays[i].size(); j < size; ++j) {
+      least = std::min(least, indices[j]);
+      most = std::max(most, indices[j]);
+    }
+    if (least < 0 || most > last) RequireRange("indices", least < 0 ? least : most, 0, last);
+  }
+}
+
+const std::vector<Operation>& Operations() {
+  static const auto* const operations = new std::vector<Operation>(MakeOperations());
+  return *operations;
+}
+
+const Operation& FindOperation(std::string_view name) {
+  for (const Operation& operation : Operations()) {
+    if (name == operation.name) return operation;
+  }
+  throw std::invalid_argument("There is no op named " + std::string(name) + ".");
+}
+
+}  // namespace pointmtl

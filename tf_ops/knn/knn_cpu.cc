@@ -1,0 +1,142 @@
+#include "common/panels.h"
+#include "knn/knn.h"
+#include "knn/nearest_list.h"
+#include "spatial/box_tree.h"
+
+namespace pointmtl {
+namespace {
+
+constexpr int kLeafSize = 32;
+constexpr int64_t kQueriesPerTask = 256;
+
+POINTMTL_INLINE void SearchLeaf(const BoxTree::Block* blocks, int num_blocks, const Point& query,
+                                NearestList& nearest) {
+  const float bound = DistanceOf(nearest.bound());
+  float distances[kLeafSize];
+  uint32_t within = 0;
+  for (int i = 0; i < num_blocks; ++i) {
+    const Floats measured = blocks[i].SquaredDistances(query);
+    __builtin_memcpy(distances + i * kLanes, &measured, sizeof(measured));
+    within |= LaneMask(measured <= bound) << (i * kLanes);
+  }
+  for (; within; within &= within - 1) {
+    const uint32_t i = __builtin_ctz(within);
+    nearest.Insert(MakeKey(distances[i], blocks[i / kLanes].indices[i % kLanes]));
+  }
+}
+
+// Visits a node's children, nearest box first, while they can hold a better neighbour.
+void SearchNode(const BoxTree& tree, int32_t id, const Point& query, NearestList& nearest) {
+  const BoxTree::Node& node = tree.nodes()[id];
+  const Floats distances = node.SquaredDistances(query);
+  // A distance with its last bits replaced by the lane: one minimum then finds both.
+  Ints pending = (BitCast<Ints>(distances) & -kLanes) | LaneNumbers();
+  while (true) {
+    const Ints next = MinAcross(pending);
+    const Key bound = nearest.bound();
+    if ((next[0] & -kLanes) > BitCast<int32_t>(DistanceOf(bound))) return;
+    pending = pending == next ? Splat<Ints>(INT32_MAX) : pending;
+    const int lane = next[0] & (kLanes - 1);
+    if (MakeKey(distances[lane], node.lowest_index[lane]) >= bound) continue;
+    if (node.num_blocks[lane]) {
+      SearchLeaf(&tree.blocks()[node.first[lane]], node.num_blocks[lane], query, nearest);
+    } else {
+      SearchNode(tree, node.first[lane], query, nearest);
+    }
+  }
+}
+
+void Write(const Knn& knn, int64_t b, int64_t query, NearestList& nearest) {
+  const int64_t offset = (b * knn.num_queries + query) * knn.k;
+  nearest.Write(knn.indices + offset, knn.squared_distances + offset);
+  nearest.Clear();
+}
+
+// Answers share `part` of `num_parts` of cloud b's queries.
+void Search(const Knn& knn, const BoxTree& tree, int64_t b, int64_t part, int64_t num_parts) {
+  const float* queries = knn.queries + b * knn.num_queries * knn.channels;
+  const bool in_tree_order = knn.queries_are_points();
+  const int64_t count = in_tree_order ? tree.blocks().size() * kLanes : knn.num_queries;
+  NearestList nearest(knn.k);
+  for (int64_t i = count * part / num_parts; i < count * (part + 1) / num_parts; ++i) {
+    const BoxTree::Block& block = tree.blocks()[in_tree_order ? i / kLanes : 0];
+    const int lane = i % kLanes;
+    const Point query = in_tree_order
+                            ? Point{block.x[lane], block.y[lane], block.z[lane], block.indices[lane]}
+                            : LoadPoint(queries, i, knn.channels);
+    if (query.index < 0) continue;
+    SearchNode(tree, 0, query, nearest);
+    Write(knn, b, query.index, nearest);
+  }
+}
+
+void Search(const Knn& knn, const Panels& panels, int64_t b, int64_t part, int64_t num_parts) {
+  constexpr int kRows = Panels::kRows;
+  const int64_t begin = knn.num_queries * part / num_parts;
+  const int64_t size = knn.num_queries * (part + 1) / num_parts - begin;
+  const float* raw = knn.queries + (b * knn.num_queries + begin) * knn.channels;
+  std::vector<float> queries(RoundUp(size, kRows) * knn.channels);
+  for (int64_t i = 0; i < size * knn.channels; ++i) queries[i] = Bounded(raw[i]);
+  std::vector<NearestList> lists(RoundUp(size, kRows), NearestList(knn.k));
+
+  for (int64_t panel = 0; panel < panels.size(); ++panel) {
+    const int32_t first = panel * Panels::kWidth;
+    const uint32_t present = (1u << Min<int64_t>(Panels::kWidth, knn.num_points - first)) - 1;
+    for (int64_t row = 0; row < size; row += kRows) {
+      const float* rows[kRows];
+      for (int r = 0; r < kRows; ++r) rows[r] = &queries[(row + r) * knn.channels];
+      const Panels::Tile tile = panels.SquaredDistances(rows, panel);
+      for (int r = 0; r < kRows; ++r) {
+        NearestList& nearest = lists[row + r];
+        const float bound = DistanceOf(nearest.bound());
+        uint32_t within = 0;
+        // Points come in index order, so one that only ties with the bound has lost.
+        for (int v = 0; v < Panels::kVectors; ++v) {
+          within |= LaneMask(tile.rows[r][v] < bound) << (v * kLanes);
+        }
+        for (within &= present; within; within &= within - 1) {
+          const uint32_t i = __builtin_ctz(within);
+          nearest.Insert(MakeKey(tile.rows[r][i / kLanes][i % kLanes], first + i));
+        }
+      }
+    }
+  }
+  for (int64_t row = 0; row < size; ++row) Write(knn, b, begin + row, lists[row]);
+}
+
+// Builds each cloud's searchable form with build(cloud), then answers its queries.
+template <typename Build>
+void SearchClouds(const Knn& knn, const Threads& threads, Build build) {
+  const auto build_cloud = [&](int64_t b) {
+    return build(knn.points + b * knn.num_points * knn.channels);
+  };
+  const int64_t num_parts = DivideUp(knn.num_queries, kQueriesPerTask);
+  if (knn.batch >= 4 * threads.count()) {  // Enough clouds for each to stay in one core's cache.
+    return threads.ForEach(knn.batch, [&](int64_t b) {
+      const auto cloud = build_cloud(b);
+      for (int64_t part = 0; part < num_parts; ++part) Search(knn, cloud, b, part, num_parts);
+    });
+  }
+  std::vector<decltype(build_cloud(0))> clouds(knn.batch);
+  threads.ForEach(knn.batch, [&](int64_t b) { clouds[b] = build_cloud(b); });
+  threads.ForEach(knn.batch * num_parts, [&](int64_t task) {
+    Search(knn, clouds[task / num_parts], task / num_parts, task % num_parts, num_parts);
+  });
+}
+
+}  // namespace
+
+template <>
+void Knn::RunOnCpu<kIsa>(const Threads& threads) const {
+  if (is_spatial()) {
+    SearchClouds(*this, threads, [this](const float* cloud) {
+      return BoxTree(cloud, num_points, channels, kLeafSize);
+    });
+  } else {
+    SearchClouds(*this, threads, [this](const float* cloud) {
+      return Panels(cloud, num_points, channels, [](float value) { return Bounded(value); });
+    });
+  }
+}
+
+}  // namespace pointmtl

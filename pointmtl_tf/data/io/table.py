@@ -100,13 +100,13 @@ def inspect_lines(path: Path, lines: Iterator[str], width: int | None = None) ->
     return Layout(path, width, delimiter, tuple(preamble), header, names, counted)
 
 
-def blocks(layout: Layout, size: int = BLOCK_SIZE) -> Iterator[tuple[int, str]]:
+def blocks(layout: Layout, size: int | None = None) -> Iterator[tuple[int, str]]:
     """Whole lines below the preamble, about `size` characters at a time, and the first's number."""
     with open_text(layout.path) as file:
         for _ in layout.preamble:
             file.readline()
         number = len(layout.preamble) + 1
-        while text := file.read(size) + file.readline(_MAX_LINE_LENGTH):
+        while text := file.read(size or BLOCK_SIZE) + file.readline(_MAX_LINE_LENGTH):
             yield number, text
             number += text.count("\n")
 

@@ -10,7 +10,7 @@ from pointmtl_tf.tables import Row, Table
 
 def outputs(task: Task, classes: int, categories: int = 0) -> Manifest:
     """As much of a dataset as decides a network's size."""
-    parts = {str(number): (0,) for number in range(categories)}
+    parts: dict[str, tuple[int, ...]] = {str(number): (0,) for number in range(categories)}
     return Manifest("", task, ("",) * classes, {}, categories=parts)
 
 

@@ -1,1 +1,20 @@
-"""PointMTL and MFNet for point clouds, in TensorFlow 2 and Keras."""
+"""PointMTL and MFNet for point clouds, in TensorFlow 2 and Keras.
+
+Importing the package loads no TensorFlow; `ops`, `layers`, `models` and `load` do.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pointmtl_tf.trained import TrainedModel
+
+
+def load(run_dir: str | Path) -> "TrainedModel":
+    """The model of a run folder or of an export, ready to `predict` whole clouds."""
+    from pointmtl_tf import runs
+
+    run = runs.open_run(run_dir)
+    from pointmtl_tf.trained import TrainedModel
+
+    return TrainedModel(run)

@@ -36,11 +36,11 @@ def run_with_arguments(
     try:
         main(flags.FLAGS(list(argv))[1:])
     except flags.Error as error:
-        _fail(f"{error} (--help lists the flags)", status=2)
+        fail(f"{error} (--help lists the flags)", status=2)
     except (UserError, OSError) as error:
-        _fail(str(error), status=1)
+        fail(str(error), status=1)
     except KeyboardInterrupt:
-        _fail("Interrupted.", status=130)
+        fail("Interrupted.", status=130)
 
 
 def _flag_help() -> str:
@@ -52,6 +52,7 @@ def _flag_help() -> str:
     return "\n".join(lines)
 
 
-def _fail(message: str, status: int) -> NoReturn:
+def fail(message: str, status: int) -> NoReturn:
+    """Ends the command with one line."""
     print(f"Error: {message}", file=sys.stderr)
     sys.exit(status)

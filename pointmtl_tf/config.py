@@ -302,7 +302,9 @@ class Recipe(Settings):
                 f"--{unknown[0]} does not apply to {self.model.kind} "
                 f"with {self.sampling.kind} sampling."
             )
-        changed = {k: settings[k] for k in ("train_splits", "test_splits") if k in settings}
+        changed: dict[str, Any] = {
+            k: settings[k] for k in ("train_splits", "test_splits") if k in settings
+        }
         for name in SECTIONS:
             section = getattr(self, name)
             own = {f.name for f in described_fields(section)} & settings.keys()

@@ -1,13 +1,16 @@
 """A run from start to end: train, evaluate, export and report, skipping what is done."""
 
+import dataclasses
 import gc
 import json
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from pointmtl_tf import runs
 from pointmtl_tf.data.store import Dataset
+from pointmtl_tf.errors import UserError
 from pointmtl_tf.options import Options
 from pointmtl_tf.reports import run_report
 
@@ -26,6 +29,39 @@ def complete(path: Path, card: runs.Card, dataset: Dataset, options: Options) ->
             _evaluate_and_export(run, dataset, options)
         run_report.write(run)
     return run
+
+
+def evaluate_on(
+    run: runs.Run, dataset: Dataset, splits: Sequence[str] | None, options: Options
+) -> runs.Run:
+    """Scores a trained model. Results on other data or splits get a folder of their own."""
+    trained, data = run.card, dataset.manifest
+    if (data.task, data.classes, data.categories) != (
+        trained.data.task,
+        trained.data.classes,
+        trained.data.categories,
+    ):
+        raise UserError(
+            f"The model knows the {trained.data.task} classes {', '.join(trained.data.classes)}, "
+            f"and {dataset.path} has the {data.task} classes {', '.join(data.classes)}."
+        )
+    recipe = trained.recipe.replace(test_splits=tuple(splits or trained.recipe.test_splits))
+    runs.check_fields(recipe, dataset.fields, str(dataset.path))
+    dataset.clouds(*recipe.test_splits)
+    scored = run
+    own_data = dataset.fingerprint == trained.fingerprint
+    if not own_data or recipe != trained.recipe or run.path.name == runs.EXPORT_EXTRAS:
+        reason = "It is scored on other data than it was trained with."
+        other = dataclasses.replace(data, splits={}, submission={}, shortfalls={"all": (reason,)})
+        card = dataclasses.replace(trained, recipe=recipe, data=trained.data if own_data else other)
+        name = "-".join([data.dataset, *recipe.test_splits, dataset.fingerprint[:8]])
+        parent = run.path.parent if run.path.name == runs.EXPORT_EXTRAS else run.path
+        scored = runs.Run(parent / "evaluations" / name, card)
+    from pointmtl_tf import evaluate, predict
+
+    evaluate.evaluate(predict.Predictor.load(run, options), scored, dataset)
+    run_report.write(scored)
+    return scored
 
 
 def _train(run: runs.Run, dataset: Dataset, options: Options, writer: bool) -> None:

@@ -263,6 +263,12 @@ def for_data(manifest: Manifest, fields: Collection[str], model: str, name: str 
     return recipe if known else _fitted(recipe, manifest, fields)
 
 
+def with_network_of(source: Recipe, recipe: Recipe) -> Recipe:
+    """`recipe` with the network of `source` and the number of points that it is sized for."""
+    fitted = dataclasses.replace(recipe, model=source.model)
+    return fitted.replace(num_points=source.sampling.num_points)
+
+
 def _fitted(recipe: Recipe, manifest: Manifest, fields: Collection[str]) -> Recipe:
     """Adapts a benchmark's recipe to other data: its splits, its fields and its scale."""
     held_out = next((split for split in ("val", "test") if manifest.splits.get(split)), None)

@@ -36,7 +36,7 @@ def prepare(raw: Tensors, inputs: Inputs, changes: Augmentation) -> Tensors:
     z = values["xyz"][..., 2:]
     centered = inputs.frame in ("ball", "centered")
     values["height"] = z - tf.reduce_min(z, 1, keepdims=True) if centered else z
-    prepared = {name: raw[name] for name in ("seed", "category") if name in raw}
+    prepared: Tensors = {name: raw[name] for name in ("seed", "category") if name in raw}
     prepared["xyz"] = values["xyz"] if changes.augment_graph else plain
     if inputs.features:
         prepared["features"] = tf.concat([values[name] for name in inputs.features], -1)
@@ -78,7 +78,7 @@ def _augmented(values: Tensors, changes: Augmentation, seeds: tf.Tensor) -> Tens
     if changes.tilt:
         tilts = tf.clip_by_value(noise.normal(noise.fork(seeds, 1), 1, 3), -3, 3) * changes.tilt
         turns += enumerate(tf.split(tilts, 3, -1))
-    changed = {name: values[name] for name in ("xyz", "normals") if name in values}
+    changed: Tensors = {name: values[name] for name in ("xyz", "normals") if name in values}
     for name, vectors in changed.items():
         for axis, radians in turns:
             vectors = _turn(vectors, axis, radians)

@@ -13,18 +13,20 @@ _UNLABELLED = (190, 190, 190)
 
 def palette(count: int) -> np.ndarray:
     """`[count + 1, 3]` uint8 colours; the last serves the label -1."""
-    from matplotlib import colormaps
+    from matplotlib import color_sequences
 
-    dark, light = (colormaps["tab20"].colors[start::2] for start in (0, 1))
-    colors = [*dark[:7], *dark[8:], *light[:7], *light[8:], *colormaps["tab20b"].colors]
+    dark, light = (color_sequences["tab20"][start::2] for start in (0, 1))
+    colors = [*dark[:7], *dark[8:], *light[:7], *light[8:], *color_sequences["tab20b"]]
     return np.vstack([np.resize(np.array(colors) * 255, (count, 3)), _UNLABELLED]).astype(np.uint8)
 
 
-def height_colors(xyz: np.ndarray) -> np.ndarray:
-    """`[N, 3]` uint8, for a cloud without colour."""
+def input_colors(cloud: Mapping[str, np.ndarray]) -> np.ndarray:
+    """`[N, 3]` uint8: the cloud's own colour or, if that shows nothing, its height."""
     from matplotlib import colormaps
 
-    z = xyz[:, 2] - xyz[:, 2].min()
+    if "rgb" in cloud and np.ptp(cloud["rgb"]) > 0:
+        return cloud["rgb"]
+    z = cloud["xyz"][:, 2] - cloud["xyz"][:, 2].min()
     return colormaps["viridis"](z / (z.max() or 1), bytes=True)[:, :3]
 
 
@@ -43,9 +45,8 @@ def compare(clouds: Sequence[Mapping[str, np.ndarray]], classes: Sequence[str], 
     drawn = plots.figure(3.8 * (1 + len(keys)), 3.1 * len(clouds) + 0.9)
     grid = drawn.subplots(len(clouds), 1 + len(keys), squeeze=False)
     for line, cloud in zip(grid, clouds, strict=True):
-        xyz, rgb = cloud["xyz"], cloud.get("rgb")
-        varied = rgb is not None and np.ptp(rgb) > 0
-        views = {str(cloud["name"]): rgb if varied else height_colors(xyz)}
+        xyz = cloud["xyz"]
+        views = {str(cloud["name"]): input_colors(cloud)}
         views |= {key.capitalize(): colors[cloud[key]] for key in keys}
         front = _front_points(xyz, _under_the_ceiling(xyz))
         for axes, (title, own) in zip(line, views.items(), strict=False):
@@ -65,7 +66,7 @@ def _under_the_ceiling(xyz: np.ndarray) -> np.ndarray:
     """The rows to draw: in a room, those that neither the ceiling nor the near walls hold."""
     low, span = xyz.min(axis=0), np.ptp(xyz, axis=0)
     place = (xyz - low) / np.maximum(span, 1e-9)
-    is_room = 2 < span[2] < 8 and np.mean(place[:, 2] > 0.75) > 0.2
+    is_room = 2 < span[2] < 8 and np.mean(place[:, 2] > 0.75) > 0.12
     keep = (place[:, 2] < 0.75) & (xyz[:, :2] - low[:2] > 0.25).all(axis=1)
     return np.flatnonzero(keep if is_room and keep.any() else np.ones(len(xyz), bool))
 
@@ -78,7 +79,7 @@ def _front_points(xyz: np.ndarray, rows: np.ndarray) -> np.ndarray:
     down, depth = -(away * np.sin(tilt) + z * np.cos(tilt)), away * np.cos(tilt) - z * np.sin(tilt)
     scale = _PIXELS / (max(np.ptp(right), np.ptp(down)) or 1)
     u, v = (((axis - axis.min()) * scale).astype(int) for axis in (right, down))
-    dot = int(np.clip(0.9 * _PIXELS / np.sqrt(len(rows)), 2, 7))
+    dot = int(np.clip(1.1 * _PIXELS / np.sqrt(len(rows)), 2, 7))
     order = np.argsort(-depth)
     nearest = np.full((v.max() + dot, u.max() + dot), -1)
     for dv, du in np.ndindex(dot, dot):

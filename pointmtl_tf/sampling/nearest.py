@@ -104,7 +104,9 @@ class NearestSampler:
     """Crops around the least visited point of all clouds. The scores start afresh each epoch."""
 
     def __init__(self, settings: NearestCrops, clouds: Sequence[Cloud], num_classes: int) -> None:
-        self.clouds = list(ordered_map(functools.partial(_on_grid, settings), clouds))
+        self.clouds: Sequence[Cloud] = list(
+            ordered_map(functools.partial(_on_grid, settings), clouds)
+        )
         self.epoch_size = settings.crops_per_epoch
         shares = None
         if settings.favor_rare:

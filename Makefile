@@ -1,0 +1,41 @@
+# make ops | demo | test | bench [STACK=m40] [CUDA_ARCHS=75,90] [NVCC=path|none]
+PYTHON ?= $(if $(shell command -v python),python,python3)
+STACK ?= default
+# Arguments of pytest. The M40 stack runs the op and layer tests and a short main job.
+TESTS ?= $(if $(filter m40,$(STACK)),tests/ops tests/layers tests/test_m40.py,tests)
+ifdef CUDA_ARCHS
+export POINTMTL_CUDA_ARCHS = $(CUDA_ARCHS)
+endif
+ifneq ($(shell $(PYTHON) -c 'import sys; print(sys.version_info >= (3, 11))'),True)
+$(error pointmtl_tf needs Python 3.11 or later as `$(PYTHON)`; name another with PYTHON=...)
+endif
+BOOTSTRAP = $(PYTHON) -m pointmtl_tf.bootstrap --stack=$(STACK)
+RUN = "$$($(BOOTSTRAP) python)"
+
+.NOTPARALLEL:
+.PHONY: ops demo test bench
+
+ops:
+	@$(BOOTSTRAP) setup
+	@$(BOOTSTRAP) check-active
+
+demo:
+	@$(BOOTSTRAP) setup
+	$(RUN) experiments/s3dis_area5.py --sample --lambda_sic=0.6
+
+test:
+	@$(BOOTSTRAP) setup --extras test
+ifeq ($(STACK),default)
+	$(RUN) -m ruff check
+	$(RUN) -m ruff format --check
+	$(RUN) -m mypy
+	$(RUN) -c 'from importlinter import cli; cli.lint_imports_command()'
+endif
+	$(RUN) -m pytest -n 2 --dist loadfile $(TESTS)
+
+bench:
+	@$(BOOTSTRAP) setup --extras bench
+	$(RUN) benchmarks/ops.py
+	$(RUN) benchmarks/steps.py
+	$(RUN) benchmarks/commands.py
+	$(RUN) benchmarks/prepare.py

@@ -1,0 +1,123 @@
+"""Cutting a scan of any size into tiles that fit in memory."""
+
+import dataclasses
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from pointmtl_tf.data.cloud import Cloud
+
+TILE_POINTS = 4_000_000
+_PROBES_PER_TILE = 4000
+
+
+@dataclasses.dataclass(frozen=True)
+class Tile:
+    """Part of a scan: the points that it labels, and a halo around them for context.
+
+    Attributes:
+        cloud: All its points, relative to the scan's minimum corner.
+        own: Which of them it labels.
+        rows: Their rows in the scan.
+    """
+
+    cloud: Cloud
+    own: np.ndarray
+    rows: np.ndarray
+
+
+class Scan:
+    """Takes a scan's chunks, keeping one tile's worth in memory and the rest in a scratch folder.
+
+    Args:
+        chunks: The points in order, with one origin.
+        scratch: Where the folder is made; the system's place for temporary files by default.
+        limit: Roughly the most points in a tile.
+    """
+
+    def __init__(
+        self, chunks: Iterable[Cloud], scratch: Path | None = None, limit: int = TILE_POINTS
+    ) -> None:
+        self._source, self._scratch, self._limit = chunks, scratch, limit
+        self._chunks: list[dict[str, Any]] = []
+        self._bounds: list[np.ndarray] = []
+        self._starts = [0]
+        self._probes: list[np.ndarray] = []
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+
+    def __enter__(self) -> Self:
+        rng = np.random.default_rng(0)
+        for chunk in self._source:
+            self._name, self._origin = chunk.name, chunk.origin
+            xyz = chunk.xyz
+            self._bounds.append(np.array([[a.min() for a in xyz.T], [a.max() for a in xyz.T]]))
+            count = -(-len(xyz) * _PROBES_PER_TILE // self._limit)
+            self._probes.append(xyz[rng.integers(len(xyz), size=count), :2])
+            self._starts.append(len(self) + len(xyz))
+            arrays = chunk.point_arrays()
+            spill = len(self) > self._limit and xyz.base is None  # A view costs no memory.
+            self._chunks.append(self._spilled(arrays) if spill else arrays)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._folder:
+            self._folder.cleanup()
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def tiles(self, halo: float) -> Iterator[Tile]:
+        """Tiles that label each point once; each also holds the points within `halo` of it."""
+        corner = np.min(self._bounds, axis=(0, 1))
+        x, y, z = (np.array(self._origin) + corner).tolist()
+        everywhere = np.array([[-np.inf] * 2, [np.inf] * 2])
+        for box in _split(np.concatenate(self._probes), everywhere, len(self) > self._limit):
+            arrays, rows = self._within(box + np.array([[-halo], [halo]]))
+            own = _inside(arrays["xyz"], box)
+            arrays["xyz"] -= corner
+            yield Tile(Cloud(self._name, origin=(x, y, z), **arrays), own, rows[own])
+
+    def _within(self, box: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in self._chunks[0]}
+        rows = []
+        for chunk, bounds, start in zip(self._chunks, self._bounds, self._starts, strict=False):
+            if (bounds[0, :2] < box[1]).all() and (bounds[1, :2] >= box[0]).all():
+                arrays = {
+                    k: np.load(v, "r") if isinstance(v, Path) else v for k, v in chunk.items()
+                }
+                taken = np.flatnonzero(_inside(arrays["xyz"], box))
+                rows.append(start + taken)
+                for name, array in arrays.items():
+                    parts[name].append(np.asarray(array).take(taken, axis=0))
+        return {name: np.concatenate(own) for name, own in parts.items()}, np.concatenate(rows)
+
+    def _spilled(self, arrays: dict[str, np.ndarray]) -> dict[str, Path]:
+        if self._folder is None:
+            self._folder = tempfile.TemporaryDirectory(prefix=".pointmtl-", dir=self._scratch)
+        paths = {name: Path(self._folder.name, f"{len(self)}-{name}.npy") for name in arrays}
+        for name, path in paths.items():
+            np.save(path, arrays[name])
+        return paths
+
+
+def _inside(xyz: np.ndarray, box: np.ndarray) -> np.ndarray:
+    (left, front), (right, back) = box.astype(np.float32)
+    x, y = xyz[:, 0], xyz[:, 1]
+    return (x >= left) & (x < right) & (y >= front) & (y < back)
+
+
+def _split(probes: np.ndarray, box: np.ndarray, large: bool) -> Iterator[np.ndarray]:
+    """Halves `box` along its longer side until each part holds a tile's share of `probes`."""
+    axis = int(np.ptp(probes, axis=0).argmax())
+    middle = np.sort(probes[:, axis])[len(probes) // 2]
+    below = probes[:, axis] < middle
+    if not large or not below.any():
+        yield box
+        return
+    for side, own in ((1, probes[below]), (0, probes[~below])):
+        part = box.copy()
+        part[side, axis] = middle
+        yield from _split(own, part, len(own) > _PROBES_PER_TILE)

@@ -15,7 +15,6 @@ from pointmtl_tf.data.samples.surfaces import (
     Surface,
     ball,
     block,
-    legs,
     panel,
     scatter,
     sides,
@@ -120,32 +119,30 @@ def _street(rng: np.random.Generator) -> list[_Thing]:
 
 
 def _room(rng: np.random.Generator) -> list[_Thing]:
-    width, depth, height = rng.uniform((4.0, 2.9, 2.4), (4.5, 3.3, 2.8))
+    """All surfaces are square to the walls, so that no normal marks a class."""
+    width, depth, height = rng.uniform((4.2, 3.0, 2.2), (4.6, 3.3, 2.5))
     things = [
-        _Thing("floor", [panel((0, 0, 0), (width, depth, 0))], 2200),
-        _Thing("ceiling", [panel((0, 0, height), (width, depth, 0))], 2200),
-        *(_Thing("wall", [w], 1100) for w in sides((0, 0, height / 2), (width, depth, height))),
+        _Thing("floor", [panel((0, 0, 0), (width, depth, 0))], 2000),
+        _Thing("ceiling", [panel((0, 0, height), (width, depth, 0))], 2000),
+        *(_Thing("wall", [w], 1400) for w in sides((0, 0, height / 2), (width, depth, height))),
     ]
     places = [(x * width / 3.2, y * depth / 4.2) for x in (-1, 0, 1) for y in (-1, 1)]
-    kinds = rng.permutation(["table", "sofa", "bookcase"] * 2)
+    kinds = rng.permutation(["table", "table", "table", "sofa", "sofa", "bookcase"])
     for kind, place in zip(kinds, places, strict=True):
-        points = {"table": 1100, "sofa": 1700, "bookcase": 1500}[kind]
-        things.append(_Thing(kind, _furniture(kind, rng), points, place, rng.uniform(0, np.pi)))
+        points = {"table": 750, "sofa": 1300, "bookcase": 2600}[kind]
+        things.append(_Thing(kind, _furniture(kind, rng), points, place))
     return things
 
 
 def _furniture(kind: str, rng: np.random.Generator) -> list[Surface]:
-    """A lone slab on legs, a solid block, or a stack of shelves, all on a like footprint."""
-    width, depth = rng.uniform((0.7, 0.55), (0.9, 0.7))
+    """A lone slab, a solid block, or a stack of shelves, all on a like footprint."""
+    width, depth = rng.uniform(0.75, 0.95, 2)
     if kind == "sofa":
-        height = rng.uniform(0.6, 1.3)
+        height = rng.uniform(1.0, 1.6)
         return block((0, 0, height / 2), (width, depth, height))
-    if kind == "table":
-        levels = rng.uniform(0.5, 1.3, 1)
-    else:
-        levels = rng.uniform(0.3, 0.5) + rng.uniform(0.25, 0.32) * np.arange(4)
-    slabs = [panel((0, 0, level), (width, depth, 0)) for level in levels]
-    return [*slabs, *legs(width, depth, levels[-1], 0.001)]
+    levels = rng.uniform(0.3, 0.65) + 0.35 * np.arange(4)
+    levels = rng.choice(levels, 1) if kind == "table" else levels
+    return [panel((0, 0, level), (width, depth, 0)) for level in levels]
 
 
 def _scan(
@@ -155,12 +152,13 @@ def _scan(
     points, colours = [], []
     for thing in things:
         xyz, _ = scatter(thing.surfaces, thing.points, rng)
+        xyz = rng.normal(xyz, rng.uniform(0.002, 0.008))
         cos, sin = np.cos(thing.angle), np.sin(thing.angle)
         points.append(xyz @ [[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]] + (*thing.place, 0))
         colours.append(rng.normal(rng.uniform(90, 170, 3), 35, xyz.shape))
     kinds = [classes.index(thing.kind) if thing.kind in classes else IGNORED for thing in things]
     labels = np.repeat(kinds, [thing.points for thing in things])
     order = rng.permutation(len(labels))
-    xyz, origin = geometry.from_corner(rng.normal(np.concatenate(points)[order], 0.003))
+    xyz, origin = geometry.from_corner(np.concatenate(points)[order])
     rgb = np.concatenate(colours)[order].clip(0, 255).astype(np.uint8)
     return Cloud(name, xyz, origin, rgb=rgb, labels=labels[order].astype(np.int16))

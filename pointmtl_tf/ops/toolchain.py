@@ -13,7 +13,7 @@ from pathlib import Path
 from pointmtl_tf.errors import UserError
 
 # Machine code also runs on later cards of the same major version: sm_80 covers 86 and 89.
-DEFAULT_ARCHITECTURES = (52, 60, 70, 75, 80, 90, 100, 120)
+DEFAULT_ARCHITECTURES = (52, 75, 80, 90, 100, 120)
 # PTX for this target holds every path of the kernels, and any later card can compile it.
 _NEWEST_PTX = 90
 
@@ -60,7 +60,8 @@ def find(nvcc: str | None = None, architectures: Sequence[str] = ()) -> Toolchai
         nvcc: The CUDA compiler, or "none". By default `$NVCC`, else the first on PATH, under
             `$CUDA_HOME` or under /usr/local/cuda.
         architectures: CUDA targets, such as "75" or "sm_75". By default those in
-            `$POINTMTL_CUDA_ARCHS`, else all of `DEFAULT_ARCHITECTURES` that nvcc supports.
+            `$POINTMTL_CUDA_ARCHS`, else those of `DEFAULT_ARCHITECTURES` and of this
+            machine's cards that nvcc supports.
     """
     named = shlex.split(os.environ.get("CXX", ""))
     commands = [named] if named else [["g++"], ["c++"], ["clang++"]]
@@ -79,7 +80,7 @@ def find(nvcc: str | None = None, architectures: Sequence[str] = ()) -> Toolchai
 
 
 def installed_cards() -> list[int]:
-    """The compute capability of each NVIDIA GPU in this machine, whether TensorFlow uses it or not."""
+    """The compute capability of each NVIDIA GPU in this machine, used by TensorFlow or not."""
     if not shutil.which("nvidia-smi"):
         return []
     listing = _output("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader")
@@ -100,8 +101,9 @@ def check_suits_machine(cuda: Cuda) -> None:
     if max(cards) < cuda.architectures[0]:
         raise UserError(
             f"This machine's GPU is sm_{max(cards)}, but the oldest target is "
-            f"sm_{cuda.architectures[0]} ({cuda.nvcc}, CUDA {cuda.release}). Cards before sm_75 need "
-            "CUDA 12.9 or earlier, and an M40 also TensorFlow 2.16 or earlier: "
+            f"sm_{cuda.architectures[0]} ({cuda.nvcc}, CUDA {cuda.release}). "
+            "Cards before sm_75 need CUDA 12.9 or earlier, "
+            "and an M40 also TensorFlow 2.16 or earlier: "
             f"`make ops STACK=m40` sets up both. {cure}"
         )
 
@@ -130,7 +132,8 @@ def _describe_cuda(nvcc: str, wanted: Sequence[str]) -> Cuda:
             f"{nvcc} (CUDA {release[1]}) cannot target {', '.join(unknown)}; "
             f"it supports {', '.join(supported)}."
         )
-    numbers = numbers or [number for number in supported if int(number) in DEFAULT_ARCHITECTURES]
+    usual = {*DEFAULT_ARCHITECTURES, *installed_cards()}
+    numbers = numbers or [number for number in supported if int(number) in usual]
     # nvcc may be a wrapper script, so it is asked where its toolkit is.
     plan = _output(nvcc, "--dryrun", "-c", "-x", "cu", os.devnull)
     tops = [Path(top) for top in re.findall(r"^#\$ TOP=(.+)$", plan, re.MULTILINE)]

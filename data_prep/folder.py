@@ -94,7 +94,7 @@ def convert(
     if both := sorted(ignored & names.keys()):
         raise UserError(f"The id {both[0]} is in both --classes and --ignore.")
     options = Options(task, columns, label_field)
-    sources = find_sources(raw_dir, task)
+    sources = find_sources(raw_dir, data_dir, task)
     with store.Writer(data_dir) as writer:
         look = functools.partial(inspect, options)
         sources = without_copies(list(parallel.track("Reading", look, sources, workers, 64)))
@@ -128,12 +128,14 @@ def parse_classes(entries: Sequence[str]) -> dict[int, str]:
     return names
 
 
-def find_sources(raw_dir: Path, task: Task) -> list[Source]:
+def find_sources(raw_dir: Path, data_dir: Path, task: Task) -> list[Source]:
     """The cloud files, with the split and group that their folders give them."""
     root, paths = raw_dir.parent, [raw_dir]
     if not (raw_dir.is_file() and raw_dir.suffix.lower() in io.SUFFIXES):
         converter.check_folder(raw_dir)
         root, paths = raw_dir, converter.files(raw_dir, "**/*")
+    if data_dir.resolve() != raw_dir.resolve():  # It may lie inside, and hold scratch files.
+        paths = [path for path in paths if not path.resolve().is_relative_to(data_dir.resolve())]
     sources = []
     for path in paths:
         is_cloud = path.suffix.lower() in (*io.SUFFIXES, ".e57") and path.is_file()
@@ -193,7 +195,9 @@ def inspect(options: Options, source: Source) -> Source:
         return source
     scan = survey.take(chunks())
     source.digest, source.fields = digest.hexdigest(), frozenset(found)
-    source.label_ids = scan.label_ids if labelled else frozenset()
+    never_classified = scan.label_ids == {0} and source.path.suffix.lower() in las.SUFFIXES
+    if labelled and not (never_classified and source.split == "test"):
+        source.label_ids = scan.label_ids
     if options.task == "scene":
         source.scan, source.scale = survey.thinned(scan), survey.measure(scan)
     return source
@@ -202,7 +206,8 @@ def inspect(options: Options, source: Source) -> Source:
 def without_copies(sources: list[Source]) -> list[Source]:
     """Drops files that repeat another's points, since one could land on each side of the split."""
     first: dict[str, Source] = {}
-    for source in sorted(sources, key=lambda source: source.split != "train"):
+    # The shorter name is the original of `scan.labelled.laz` or `scan (1).laz`.
+    for source in sorted(sources, key=lambda source: (source.split != "train", len(source.name))):
         if (kept := first.setdefault(source.digest, source)) is not source:
             warn("%s has the same points as %s, and is left out.", source.path, kept.path)
     return [source for source in sources if first[source.digest] is source]
@@ -286,7 +291,7 @@ def hold_out_files(sources: list[Source], fraction: float, rng: np.random.Genera
 
 def to_labels(source: Source, ids: np.ndarray | None) -> np.ndarray | None:
     """Labels from a file's own ids."""
-    if ids is None:
+    if ids is None or not source.label_ids:
         return None
     present, inverse = np.unique(ids, return_inverse=True)
     return np.array([source.labels.get(i, IGNORED) for i in present.tolist()], np.int16)[inverse]

@@ -51,6 +51,7 @@ class Release(NamedTuple):
     jobs: dict[str, list[Any]]
     read: Callable[[Any], Cloud]
     has_normals: bool
+    is_hdf5: bool = False
 
 
 def convert(raw_dir: Path, data_dir: Path, workers: int | None = None) -> store.Dataset:
@@ -69,7 +70,7 @@ def convert(raw_dir: Path, data_dir: Path, workers: int | None = None) -> store.
                 fewest = min(fewest, len(shape))
             splits[split] = tuple(names)
             official = [counts[side] for counts in COUNTS.values()]
-            if release.read is finish and (split, len(names)) == ("train", HDF5_TRAINING_SHAPES):
+            if release.is_hdf5 and (split, len(names)) == ("train", HDF5_TRAINING_SHAPES):
                 notes.append("The HDF5 release lacks 3 of the 9,843 training shapes.")
             elif wrong := [c for i, c in enumerate(CLASSES) if found[i] != official[i]]:
                 shortfalls[split] = [
@@ -144,7 +145,7 @@ def hdf5_release(root: Path) -> Release | None:
     if names.is_file() and tuple(table.read_text(names).lower().split()) != CLASSES:
         raise UserError(f"{names} does not list the 40 classes of ModelNet40 in their usual order.")
     has_normals = all(shape.normals is not None for shape in shapes)
-    return Release("Read from HDF5.", jobs, finish, has_normals)
+    return Release("Read from HDF5.", jobs, finish, has_normals, is_hdf5=True)
 
 
 def read_hdf5(path: Path) -> list[Cloud]:

@@ -1,5 +1,6 @@
 """What the scripts in `data_prep` share: flags, finding raw files, and the closing summary."""
 
+import glob
 import logging
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -88,8 +89,9 @@ def is_visible(path: Path, root: Path) -> bool:
 
 
 def files(root: Path, pattern: str) -> list[Path]:
-    """The visible matches of a glob pattern, sorted."""
-    return sorted(path for path in root.glob(pattern) if is_visible(path, root))
+    """The visible matches of a glob pattern, sorted. Unlike `Path.glob`, it follows links."""
+    matches = (root / name for name in glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
+    return sorted(path for path in matches if is_visible(path, root))
 
 
 def some(names: Collection[str]) -> str:

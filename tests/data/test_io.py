@@ -170,6 +170,18 @@ def test_chunks_share_one_origin_and_one_colour_range(tmp_path):
         np.testing.assert_array_equal(np.concatenate([getattr(c, name) for c in chunks]), array)
 
 
+def test_las_headers_with_accents_pass_and_with_absurd_counts_do_not(tmp_path):
+    write_las(path := tmp_path / "a.las")
+    content = path.read_bytes()
+    path.write_bytes(content[:58] + b"G\xe9o" + content[61:])
+    io.write_labelled(path, tmp_path / "out.las", LABELS, CONFIDENCE)
+    assert (tmp_path / "out.las").read_bytes()[58:61] == b"G\xe9o"
+    for offset in (100, 243):
+        path.write_bytes(content[:offset] + b"\xff" * 4 + content[offset + 4 :])
+        with pytest.raises(UserError, match="more records than the file holds"):
+            io.read(path)
+
+
 def test_las_without_a_camera_has_no_colour(tmp_path):
     write_las(tmp_path / "a.las", rgb=np.zeros((40, 3), np.uint16))
     assert io.read(tmp_path / "a.las").rgb is None

@@ -1,3 +1,4 @@
+import laspy
 import numpy as np
 import pytest
 
@@ -61,12 +62,12 @@ def test_wrong_options_are_explained(scans, refused, options, message):
 
 def test_a_rare_class_stays_in_training_and_a_copy_cannot_leak(put, convert, caplog):
     put("common.txt", scan(0, (1, 2)))
-    put("common_copy.txt", scan(0, (1, 2)))
+    put("common.labelled.txt", scan(0, (2, 1)))
     put("rare.txt", scan(1, (1, 2, 3)))
     for seed in range(3):
         splits = convert(columns=COLUMNS, seed=seed).manifest.splits
         assert splits == {"train": ("rare.txt",), "val": ("common.txt",)}
-    assert "common_copy.txt has the same points" in caplog.text
+    assert "common.labelled.txt has the same points" in caplog.text
 
 
 def test_split_folders_and_label_files_are_followed(put, convert, refused):
@@ -79,6 +80,17 @@ def test_split_folders_and_label_files_are_followed(put, convert, refused):
     train, val, test = convert().clouds("train", "val", "test")
     assert train.labels[:4].tolist() == val.labels[:4].tolist() == [0, 1, 2, 3]
     assert test.labels is None
+
+
+def test_an_unclassified_las_in_a_linked_test_folder_adds_no_class(scans, raw, tmp_path, convert):
+    data = laspy.create()
+    data.x, data.y, data.z = np.eye(3)
+    (tmp_path / "new").mkdir()
+    data.write(tmp_path / "new" / "tile.las")
+    (raw / "test").symlink_to(tmp_path / "new")
+    dataset = convert(columns=COLUMNS)
+    assert dataset.manifest.label_ids == (2, 6, 9, 64)
+    assert dataset.clouds("test")[0].labels is None
 
 
 def test_a_lone_large_scan_is_cut_into_separate_pieces(script, monkeypatch, put, convert):

@@ -153,7 +153,9 @@ def write_labelled(
 
 def _same_format(source: Path, output: Path) -> bool:
     suffixes = {source.suffix.lower(), output.suffix.lower()}
-    return any(suffixes <= set(family) for family in (las.SUFFIXES, _TEXT, *zip(_COPIERS)))
+    if len(suffixes) == 1 and suffixes <= _COPIERS.keys():
+        return True
+    return suffixes.issubset(las.SUFFIXES) or suffixes.issubset(_TEXT)
 
 
 def _check_readable(path: Path) -> None:

@@ -91,7 +91,9 @@ def write_labelled(
     header.add_extra_dim(laspy.ExtraBytesParams("confidence", "f4", "Probability of the class"))
 
     start = 0
-    with laspy.open(file, "w", closefd=False, header=header, do_compress=compress) as writer:
+    with laspy.open(
+        file, "w", closefd=False, encoding_errors="ignore", header=header, do_compress=compress
+    ) as writer:
         for points in _records(source, CHUNK_POINTS):
             rows = slice(start, start := start + len(points))
             labelled = laspy.ScaleAwarePointRecord.zeros(len(points), header=header)
@@ -110,12 +112,33 @@ def _reader(path: Path) -> Iterator[Any]:
     import lazrs
 
     try:
+        _check_record_counts(path)
         with laspy.open(path) as reader:
             yield reader
-    except (laspy.LaspyException, lazrs.LazrsError, ValueError, struct.error) as error:
+    except (
+        laspy.LaspyException,
+        lazrs.LazrsError,
+        ValueError,
+        OverflowError,
+        struct.error,
+    ) as error:
         if isinstance(error, UserError):
             raise
         raise UserError(f"{path} is truncated, damaged or not a LAS file: {error}") from error
+
+
+def _check_record_counts(path: Path) -> None:
+    """laspy would spend hours on a damaged header that counts billions of records."""
+    with path.open("rb") as file:
+        top = file.read(247)
+    if not top.startswith(b"LASF"):
+        return
+    major, minor, records = struct.unpack_from("<BB74xI", top, 24)
+    start, extended = struct.unpack_from("<QI", top, 235) if minor >= 4 else (0, 0)
+    if major != 1:
+        raise ValueError(f"it claims version {major}.{minor}")
+    if max(54 * records, extended and start + 60 * extended) > path.stat().st_size:
+        raise ValueError("its header lists more records than the file holds")
 
 
 def _records(path: Path, size: int) -> Iterator[Any]:

@@ -66,7 +66,7 @@ def sample_faces(path: Path, count: int) -> tuple[np.ndarray, np.ndarray] | None
             mesh = trimesh.load(path, force="mesh", process=False, skip_materials=True)
         if not mesh.area > 0:
             raise ValueError("they have no area")
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, UnboundLocalError) as error:
         raise UserError(f"{path} has faces that cannot be sampled: {error}.") from error
     xyz, picked = trimesh.sample.sample_surface(mesh, count, seed=0)
     normals = mesh.triangles_cross[picked] / (2 * mesh.area_faces[picked, None])

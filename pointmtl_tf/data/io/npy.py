@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import BinaryIO
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from pointmtl_tf.data.io import roles
 from pointmtl_tf.errors import UserError
 
+_DAMAGE = (ValueError, EOFError, NotImplementedError, TokenError, zipfile.BadZipFile, zlib.error)
 _POINTS = ("xyz", "points", "coord", "coords", "pos", "vertices")
 _TRIPLES = {
     **dict.fromkeys(("rgb", "color", "colors", "colour", "colours"), roles.RGB),
@@ -71,7 +73,7 @@ def _load(path: Path) -> dict[str, np.ndarray]:
             return {"points": np.asarray(np.lib.format.open_memmap(path, "r"))}
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return {name: np.asarray(array) for name, array in archive.items()}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise UserError(
             f"{path} is truncated, damaged or holds Python objects, which are not loaded ({error})."
         ) from error

@@ -68,6 +68,8 @@ def read_header(path: Path) -> Header:
                     raise ValueError
         except (LookupError, TypeError, ValueError):
             raise UserError(f"{path}, line {number}: {line[:60]!r} is not valid PLY.") from None
+    if not encoding:
+        raise UserError(f"{path} is not valid PLY: its header has no format line.")
     vertex = elements.get("vertex")
     if vertex is None or not vertex.count or not vertex.fields:
         raise UserError(f"{path} holds no points.")

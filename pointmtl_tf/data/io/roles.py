@@ -1,5 +1,6 @@
 """What the columns of a file mean: by their names, or by their values where they have none."""
 
+import functools
 import logging
 import re
 from collections.abc import Iterable, Sequence
@@ -85,15 +86,21 @@ def name_columns(path: Path, values: np.ndarray, names: Sequence[str] | None) ->
     if names is None:
         names = _evident_names(path, values)
         if len(names) < width:
-            logging.getLogger(__name__).warning(
-                "%s: columns %d to %d have no names and could mean several things, so they are "
-                "not used. Name them in a header, or as in --columns=x,y,z,r,g,b,label.",
-                *(path, len(names) + 1, width),
-            )
+            _warn_of_unnamed(path, len(names) + 1)
         names = [*names, *[""] * width][:width]
     if len(names) != width:
         raise UserError(f"{path} has {width} columns, but {len(names)} names: {','.join(names)}.")
     return dict(zip(distinct(path, names), values.T, strict=True))
+
+
+@functools.cache  # Once a file, however often it is read.
+def _warn_of_unnamed(path: Path, first: int) -> None:
+    logging.getLogger(__name__).warning(
+        "%s: from column %d on, the values have no names and could mean several things, so they "
+        "are not used. Name them in a header, or as in --columns=x,y,z,r,g,b,label.",
+        path,
+        first,
+    )
 
 
 def _evident_names(path: Path, values: np.ndarray) -> tuple[str, ...]:
@@ -103,7 +110,7 @@ def _evident_names(path: Path, values: np.ndarray) -> tuple[str, ...]:
 
     def is_normal(start: int) -> bool:
         triple = rest[:, start : start + 3]
-        unit = np.abs(np.linalg.norm(triple, axis=1) - 1) < 0.02
+        unit = np.abs(np.linalg.norm(triple.clip(-2, 2), axis=1) - 1) < 0.02
         return start + 3 <= width and bool((unit | ~triple.any(axis=1)).all() and unit.any())
 
     def is_whole(column: int) -> bool:

@@ -127,5 +127,7 @@ def _use_compilation_cache() -> None:
     for variable, flag in (
         ("TF_XLA_FLAGS", f'--tf_xla_persistent_cache_directory="{folder}"'),
         ("XLA_FLAGS", f'--xla_gpu_per_fusion_autotune_cache_dir="{folder / "tuning"}"'),
+        # Tuning Triton's matrix products for every shape takes minutes; cuBLAS serves instead.
+        ("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=false"),
     ):
         os.environ[variable] = f"{flag} {os.environ.get(variable, '')}"

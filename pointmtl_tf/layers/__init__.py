@@ -1,7 +1,8 @@
 """Each module of the two papers as a Keras layer.
 
 Axes: `B` clouds, `J` stacked branches or heads, `N` points, `M` centres, `K` neighbours,
-`C` channels.
+`C` channels. Stacked branches come before the batch axis, so that multiplying each by its own
+kernel needs no transpose.
 """
 
 from pointmtl_tf.layers.batch_norm import BatchNorm

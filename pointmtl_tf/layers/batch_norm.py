@@ -9,11 +9,11 @@ from pointmtl_tf.layers.base import Layer, float32, serializable
 
 
 def per_channel(weight: Any, rank: int) -> tf.Tensor:
-    """Lines up a `[C]` or `[J, C]` weight with a `[B, ..., C]` or `[B, J, ..., C]` tensor."""
+    """Lines up a `[C]` or `[J, C]` weight with a `[B, ..., C]` or `[J, B, ..., C]` tensor."""
     weight = tf.convert_to_tensor(weight)
     if weight.shape.rank == 1:
         return weight
-    return tf.reshape(weight, [weight.shape[0], *[1] * (rank - 3), weight.shape[1]])
+    return tf.reshape(weight, [weight.shape[0], *[1] * (rank - 2), weight.shape[1]])
 
 
 @serializable
@@ -21,7 +21,7 @@ class BatchNorm(Layer):
     """Normalises each channel over all other axes, with float32 statistics.
 
     Args:
-        stacked: Axis 1 holds branches, each with its own statistics, scale and offset.
+        stacked: Axis 0 holds branches, each with its own statistics, scale and offset.
         epsilon: Added to the variance.
         momentum: Share of the moving statistics that an update keeps; TF1's `decay`.
 
@@ -41,33 +41,39 @@ class BatchNorm(Layer):
         self.synchronized = False
 
     def build(self, input_shape: Any) -> None:
-        shape = (input_shape[1], input_shape[-1]) if self.stacked else (input_shape[-1],)
-        moving = {"trainable": False, "aggregation": "mean"}
+        shape = (input_shape[0], input_shape[-1]) if self.stacked else (input_shape[-1],)
         self.gamma = self.weight("gamma", shape, "ones")
         self.beta = self.weight("beta", shape, "zeros")
-        self.moving_mean = self.weight("moving_mean", shape, "zeros", **moving)
-        self.moving_variance = self.weight("moving_variance", shape, "ones", **moving)
+        self.moving_mean = self.weight("moving_mean", shape, "zeros", trainable=False)
+        self.moving_variance = self.weight("moving_variance", shape, "ones", trainable=False)
+        self.built = True
 
     def call(self, x: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        rank = x.shape.rank
-        x = float32(x)
+        rank, x = x.shape.rank, float32(x)
+        axes = list(range(1 if self.stacked else 0, rank - 1))
+        scale, offset = self.affine(
+            lambda: (tf.reduce_mean(x, axes), tf.reduce_mean(x * x, axes)), training
+        )
+        return self.lower(x * per_channel(scale, rank) + per_channel(offset, rank))
+
+    def affine(
+        self, moments: Callable[[], tuple[tf.Tensor, tf.Tensor]], training: bool | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The scale and offset that normalise a batch whose mean and mean square `moments` gives.
+
+        A built layer can serve this way for a tensor that is never stored.
+        """
         if training and self.trainable:
-            mean, variance = self._moments(x)
+            mean, square = moments()
+            if self.synchronized:
+                replica = tf.distribute.get_replica_context()
+                mean, square = tf.unstack(replica.all_reduce("MEAN", tf.stack([mean, square])))
+            variance = tf.maximum(square - mean * mean, 0.0)
             self._track(mean, variance)
         else:
             mean, variance = self.moving_mean, tf.convert_to_tensor(self.moving_variance)
         scale = tf.math.rsqrt(variance + self.epsilon) * self.gamma
-        offset = self.beta - scale * mean
-        return self.lower(x * per_channel(scale, rank) + per_channel(offset, rank))
-
-    def _moments(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Mean and variance, from one pass over `x`."""
-        axes = [axis for axis in range(x.shape.rank - 1) if not (self.stacked and axis == 1)]
-        mean, square = tf.reduce_mean(x, axes), tf.reduce_mean(x * x, axes)
-        if self.synchronized:
-            replica = tf.distribute.get_replica_context()
-            mean, square = tf.unstack(replica.all_reduce("MEAN", tf.stack([mean, square])))
-        return mean, tf.maximum(square - mean * mean, 0.0)
+        return scale, self.beta - scale * mean
 
     def _track(self, mean: tf.Tensor, variance: tf.Tensor) -> None:
         keep = self.schedule() if self.schedule else self.momentum

@@ -28,7 +28,7 @@ class GatedAggregation(Layer):
             `concat` joins them and applies a dense layer, `gated` is the plain gated sum.
 
     Call arguments:
-        branches: `[B, J, N, C]`; branch 0 is the untransformed one.
+        branches: `[J, B, N, C]`; branch 0 is the untransformed one.
 
     Returns:
         `[B, N, C]`.
@@ -48,11 +48,11 @@ class GatedAggregation(Layer):
 
     def call(self, branches: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         if self.mode == "sum":
-            return tf.reduce_sum(branches, 1)
+            return tf.reduce_sum(branches, 0)
         if self.mode == "concat":
-            return self.merge(tf.concat(tf.unstack(branches, axis=1), -1), training=training)
-        gates = tf.cast(softmax(self.gate(branches), 1), branches.dtype)
+            return self.merge(tf.concat(tf.unstack(branches), -1), training=training)
+        gates = tf.cast(softmax(self.gate(branches), 0), branches.dtype)
         if self.mode == "gated":
-            return tf.reduce_sum(gates * branches, 1)
-        others = tf.reduce_sum((gates * branches)[:, 1:], 1)
-        return (1 - gates[:, 0]) * others + (1 + gates[:, 0]) * branches[:, 0]
+            return tf.reduce_sum(gates * branches, 0)
+        others = tf.reduce_sum((gates * branches)[1:], 0)
+        return (1 - gates[0]) * others + (1 + gates[0]) * branches[0]

@@ -7,26 +7,25 @@ from pointmtl_tf.layers.base import sizes
 
 
 def merge_branches(x: tf.Tensor) -> tf.Tensor:
-    """`[B, J, ...]` as `[B * J, ...]`, the form in which ops take stacked clouds."""
-    batch, branches, *rest = sizes(x)
-    return tf.reshape(x, [batch * branches, *rest])
+    """`[J, B, ...]` as `[J * B, ...]`, the form in which ops take stacked clouds."""
+    branches, batch, *rest = sizes(x)
+    return tf.reshape(x, [branches * batch, *rest])
 
 
 def split_branches(x: tf.Tensor, branches: int) -> tf.Tensor:
     """The inverse of `merge_branches`."""
-    return tf.reshape(x, [-1, branches, *sizes(x)[1:]])
+    return tf.reshape(x, [branches, -1, *sizes(x)[1:]])
 
 
 def repeat_branches(x: tf.Tensor, branches: int) -> tf.Tensor:
-    """`[B, ...]` as `[B, J, ...]`, the same in each branch."""
-    batch, *rest = sizes(x)
-    return tf.broadcast_to(x[:, None], [batch, branches, *rest])
+    """`[B, ...]` as `[J, B, ...]`, the same in each branch."""
+    return tf.broadcast_to(x[None], [branches, *sizes(x)])
 
 
 def join_heads(x: tf.Tensor) -> tf.Tensor:
-    """`[B, J, N, C]` as `[B, N, J * C]`."""
-    batch, branches, points, channels = sizes(x)
-    return tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [batch, points, branches * channels])
+    """`[J, B, N, C]` as `[B, N, J * C]`."""
+    branches, batch, points, channels = sizes(x)
+    return tf.reshape(tf.transpose(x, [1, 2, 0, 3]), [batch, points, branches * channels])
 
 
 def append_to_points(x: tf.Tensor, summary: tf.Tensor) -> tf.Tensor:
@@ -37,19 +36,19 @@ def append_to_points(x: tf.Tensor, summary: tf.Tensor) -> tf.Tensor:
 
 
 def neighbors_of(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-    """Looks up `[B, M, K]` indices in `[B, N, C]` or `[B, J, N, C]`.
+    """Looks up `[B, M, K]` indices in `[B, N, C]` or `[J, B, N, C]`.
 
-    Stacked rows also take `[B, J, M, K]` indices, one graph for each branch.
+    Stacked rows also take `[J, B, M, K]` indices, one graph for each branch.
     """
     if x.shape.rank == 3:
         return ops.group(x, indices)
     if indices.shape.rank == 3:
-        indices = repeat_branches(indices, x.shape[1])
-    return split_branches(ops.group(merge_branches(x), merge_branches(indices)), x.shape[1])
+        indices = repeat_branches(indices, x.shape[0])
+    return split_branches(ops.group(merge_branches(x), merge_branches(indices)), x.shape[0])
 
 
 def rows_at(x: tf.Tensor, indices: tf.Tensor | int) -> tf.Tensor:
-    """The rows `[B, M]` of `[B, N, C]` or `[B, J, N, C]`; a number `M` means the first `M`."""
+    """The rows `[B, M]` of `[B, N, C]` or `[J, B, N, C]`; a number `M` means the first `M`."""
     if isinstance(indices, int):
         return x[..., :indices, :]
     return tf.squeeze(neighbors_of(x, indices[..., None]), -2)

@@ -19,7 +19,7 @@ class GlobalSpatialFusion(Layer):
         units: Output channels; `S` in the paper.
 
     Call arguments:
-        clouds: `[B, J, M, 3 + F]`, the rows of P0..PM at the centres.
+        clouds: `[J, B, M, 3 + F]`, the rows of P0..PM at the centres.
 
     Returns:
         `[B, M, units]`.

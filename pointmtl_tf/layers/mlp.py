@@ -1,7 +1,7 @@
 """Pointwise dense layers, alone or as a stack of independent branches.
 
-A stacked layer takes `[B, J, ..., C]` and acts as `J` separate layers, one for each index of
-axis 1, each initialised and normalised by itself.
+A stacked layer takes `[J, B, ..., C]` and acts as `J` separate layers, one for each index of
+axis 0, each initialised and normalised by itself.
 """
 
 import functools
@@ -54,7 +54,7 @@ class Linear(Layer):
 
     Args:
         units: Output channels.
-        stacked: Axis 1 holds independent branches.
+        stacked: Axis 0 holds independent branches.
         use_bias: Add a bias, which starts at zero.
         initializer: `glorot` (uniform), `fan_out` (truncated normal, deviation
             sqrt(2 / units)), `small` (normal, 0.02 / sqrt(inputs)) or `zeros`.
@@ -75,7 +75,7 @@ class Linear(Layer):
         self.initializer = initializer
 
     def build(self, input_shape: Any) -> None:
-        stack, fan_in = (input_shape[1],) if self.stacked else (), input_shape[-1]
+        stack, fan_in = (input_shape[0],) if self.stacked else (), input_shape[-1]
         initializer = kernel_initializer(self.initializer, fan_in, self.units)
         self.kernel = self.weight("kernel", (*stack, fan_in, self.units), initializer)
         if self.use_bias:
@@ -89,7 +89,7 @@ class Linear(Layer):
 
 
 def project(x: tf.Tensor, kernel: Any, dtype: str = "float32") -> tf.Tensor:
-    """`[..., C]` times `[C, S]`, or `[B, J, ..., C]` times `[J, C, S]`, in `dtype`.
+    """`[..., C]` times `[C, S]`, or `[J, B, ..., C]` times `[J, C, S]`, in `dtype`.
 
     Narrow inputs may be raw coordinates, which TF32 or half-precision matrix units would round
     by more than the gap between neighbours. They are multiplied out in float32 instead.
@@ -100,7 +100,10 @@ def project(x: tf.Tensor, kernel: Any, dtype: str = "float32") -> tf.Tensor:
         columns = tf.split(float32(x), channels, -1)
         rows = (per_channel(row, x.shape.rank) for row in tf.unstack(kernel, axis=-2))
         return functools.reduce(tf.add, map(tf.multiply, columns, rows))
-    stack = outer[:2] if kernel.shape.rank == 3 else []
+    stack = outer[: kernel.shape.rank - 2]
+    if stack and x.shape[2:-1].is_fully_defined() and x.shape[2:-1].num_elements() > channels:
+        # A product for each cloud spreads the kernel's gradient over the whole GPU.
+        stack, kernel = outer[:2], kernel[:, None]
     flat = tf.reshape(x, [*stack, math.prod(outer[len(stack) :]), channels])
     y = tf.matmul(tf.cast(flat, dtype), tf.cast(kernel, dtype))
     return tf.reshape(y, [*outer, kernel.shape[-1]])
@@ -113,7 +116,7 @@ class FC(Layer):
     Args:
         units: Output channels.
         style: A key of `STYLES`.
-        stacked: Axis 1 holds independent branches.
+        stacked: Axis 0 holds independent branches.
         activate: Whether the activation is applied.
     """
 

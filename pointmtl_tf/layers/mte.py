@@ -8,10 +8,9 @@ import tensorflow as tf
 from pointmtl_tf import ops
 from pointmtl_tf.layers.base import Layer, float32, serializable
 from pointmtl_tf.layers.batch_norm import BatchNorm
-from pointmtl_tf.layers.gated_aggregation import softmax
+from pointmtl_tf.layers.edge_attention import attend, edge_moments
 from pointmtl_tf.layers.gather import (
     merge_branches,
-    neighbors_of,
     repeat_branches,
     rows_at,
     split_branches,
@@ -34,7 +33,7 @@ class MultiTransform(Layer):
         points: `[B, N, 3]` float32.
 
     Returns:
-        Features `[B, M + 1, N, F]` and coordinates `[B, M + 1, N, 3]`; branch 0 is the input.
+        Features `[M + 1, B, N, F]` and coordinates `[M + 1, B, N, 3]`; branch 0 is the input.
     """
 
     def __init__(self, num_transforms: int = 3, **kwargs: Any) -> None:
@@ -51,11 +50,11 @@ class MultiTransform(Layer):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         features = self.lower(features)
         if not self.num_transforms:
-            return features[:, None], points[:, None]
+            return features[None], points[None]
         clouds = repeat_branches(tf.concat([self.lower(points), features], -1), self.num_transforms)
-        moved = points[:, None] + float32(self.displace(clouds))
+        moved = points[None] + float32(self.displace(clouds))
         recoded = self.recode(clouds, training=training)
-        return tf.concat([features[:, None], recoded], 1), tf.concat([points[:, None], moved], 1)
+        return tf.concat([features[None], recoded], 0), tf.concat([points[None], moved], 0)
 
 
 @serializable
@@ -70,15 +69,15 @@ class MultiTransformEncoder(Layer):
         num_neighbors: `K`, the centre included.
         attention_width: The hidden layer of `MLP_w`.
         geometry_values: Beyond the paper: measure offsets in units of their root mean square,
-            and add a code of them to the features that are pooled.
+            and add a linear code of them to the features that are pooled.
 
     Call arguments:
-        features: `[B, J, N, F]`.
-        points: `[B, J, N, 3]` float32.
+        features: `[J, B, N, F]`.
+        points: `[J, B, N, 3]` float32.
         centers: `[B, M]` indices, shared by the branches, or a number for the first `M` rows.
 
     Returns:
-        `[B, J, M, S]`.
+        `[J, B, M, S]`.
     """
 
     def __init__(
@@ -92,18 +91,21 @@ class MultiTransformEncoder(Layer):
         super().__init__(**kwargs)
         self.num_neighbors = num_neighbors
         self.geometry_values = geometry_values
-        self._kernel_shape = (3 + widths[-1], attention_width)
+        self._widths = (attention_width, widths[-1])
         self.embed = MLP(widths, stacked=True)
         self.edge_norm = BatchNorm(stacked=True)
-        self.score = Linear(widths[-1], stacked=True, use_bias=False)
         if geometry_values:
-            self.position_in = Linear(max(2, attention_width // 2), stacked=True)
-            self.position_out = Linear(widths[-1], stacked=True, use_bias=False)
+            self.position = Linear(widths[-1], stacked=True, use_bias=False)
 
     def build(self, input_shape: Any) -> None:
-        initializer = kernel_initializer("glorot", *self._kernel_shape)
-        shape = (input_shape[1], *self._kernel_shape)
-        self.edge_kernel = self.weight("edge_kernel", shape, initializer)
+        branches, (hidden, units) = input_shape[0], self._widths
+
+        def kernel(name: str, *shape: int) -> Any:
+            return self.weight(name, (branches, *shape), kernel_initializer("glorot", *shape))
+
+        self.edge_kernel = kernel("edge_kernel", 3 + units, hidden)
+        self.score_kernel = kernel("score_kernel", hidden, units)
+        self.edge_norm.build((branches, hidden))
 
     def call(
         self,
@@ -115,23 +117,19 @@ class MultiTransformEncoder(Layer):
         found = ops.knn(
             merge_branches(points), merge_branches(rows_at(points, centers)), self.num_neighbors
         )
-        graph = split_branches(found.indices, points.shape[1])
-
-        def differences(x: tf.Tensor) -> tf.Tensor:
-            return neighbors_of(x, graph) - rows_at(x, centers)[..., None, :]
-
+        graph = split_branches(found.indices, points.shape[0])
         embedded = self.embed(features, training=training)
-        values = neighbors_of(embedded, graph)
+        values, origins = float32(embedded), 0.0
         if self.geometry_values:
-            spread = tf.reduce_mean(
-                split_branches(found.squared_distances, points.shape[1]), [2, 3]
-            )
-            points *= tf.math.rsqrt(spread + 1e-8)[..., None, None]
-            code = self.position_out(tf.nn.elu(self.lower(self.position_in(differences(points)))))
-            values += self.lower(code)
+            distances = split_branches(found.squared_distances, points.shape[0])
+            points *= tf.math.rsqrt(tf.reduce_mean(distances, [2, 3], keepdims=True) + 1e-8)
+            code = self.position(points)
+            values, origins = values + code, rows_at(code, centers)
         # A dense layer on an edge's differences is the difference of that layer on its two ends.
         kernel = tf.convert_to_tensor(self.edge_kernel)
         ends = project(points, kernel[:, :3])
         ends += float32(project(embedded, kernel[:, 3:], self.compute_dtype))
-        hidden = tf.nn.elu(self.edge_norm(differences(ends), training=training))
-        return self.lower(tf.reduce_sum(softmax(self.score(hidden), 3) * float32(values), 3))
+        starts = rows_at(ends, centers)
+        scale, offset = self.edge_norm.affine(lambda: edge_moments(ends, starts, graph), training)
+        pooled = attend(ends, starts, scale, offset, self.score_kernel, values, graph)
+        return self.lower(pooled - origins)

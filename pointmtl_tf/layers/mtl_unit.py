@@ -93,9 +93,9 @@ class MTLUnit(Layer):
         clouds = tf.concat([places, float32(values)], -1)
         if self.gsf is not None:
             fused = self.gsf(rows_at(clouds, centers), training=training)
-            branches = tf.concat([branches, fused[:, None]], 1)
+            branches = tf.concat([branches, fused[None]], 0)
         if self.sic is not None and training:
-            self.sic(clouds[:, 1:], seeds=noise.fork(seeds, 1), training=True)
+            self.sic(clouds[1:], seeds=noise.fork(seeds, 1), training=True)
         merged = self.aggregate(branches, training=training)
         return self.out(merged, training=training), rows_at(points, centers)
 

@@ -27,7 +27,7 @@ class SpatialIndependence(Layer):
         loss_weight: In training, this times the result is added to the model's losses.
 
     Call arguments:
-        clouds: `[B, M, N, D]`, the clouds P1..PM.
+        clouds: `[M, B, N, D]`, the clouds P1..PM.
         seeds: `[B]` integers that fix which points are drawn.
 
     Returns:
@@ -47,10 +47,11 @@ class SpatialIndependence(Layer):
     def call(
         self, clouds: tf.Tensor, seeds: tf.Tensor | None = None, training: bool | None = None
     ) -> tf.Tensor:
-        x = float32(self._draw(clouds, noise.seeds_for(clouds, seeds, training)))
+        drawn = self._draw(clouds, noise.seeds_for(clouds[0], seeds, training))
+        x = tf.transpose(float32(drawn), [1, 0, 2, 3])
         mean, variance = tf.nn.moments(x, [2], keepdims=True)
         pairs = self._compare((x - mean) * tf.math.rsqrt(variance + 1e-5))
-        count = clouds.shape[1]
+        count = clouds.shape[0]
         value = tf.reduce_mean(tf.reduce_sum(pairs, [1, 2])) * (2 / (count * (count + 1)))
         if training:
             self.add_loss(self.loss_weight * value)
@@ -68,7 +69,7 @@ class SpatialIndependence(Layer):
         return rows_at(clouds, tf.cast(edges[:-1], tf.int32) + tf.cast(offsets, tf.int32))
 
     def _compare(self, x: tf.Tensor) -> tf.Tensor:
-        """`[B, M, M]` similarities of standardised clouds."""
+        """`[B, M, M]` similarities of standardised clouds `[B, M, N, D]`."""
         if self.measure == "hsic":
             return ops.hsic(x)
         if self.measure == "euclidean":

@@ -205,8 +205,9 @@ void Sizes::Match(const Argument& argument, const Shape& shape) {
       axes_ += axis;
       lengths_.push_back(shape[i]);
     } else if ((*this)[axis] != shape[i]) {
-      fail(std::isdigit(axis) ? ""
-                              : std::string(" with ") + axis + " = " + std::to_string((*this)[axis]));
+      fail(std::isdigit(axis)
+               ? ""
+               : std::string(" with ") + axis + " = " + std::to_string((*this)[axis]));
     }
   }
 }

@@ -122,11 +122,8 @@ ffi::Error Execute(std::string_view name, ffi::RemainingArgs operands, ffi::Rema
 }
 
 auto Binding() {
-  return ffi::Ffi::Bind()
-      .RemainingArgs()
-      .RemainingRets()
-      .Attr<std::string_view>("name")
-      .Attr<bool>("deterministic");
+  return ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attr<std::string_view>("name").Attr<bool>(
+      "deterministic");
 }
 
 ffi::Error ExecuteOnCpu(ffi::RemainingArgs operands, ffi::RemainingRets results,

@@ -79,20 +79,26 @@ __device__ __forceinline__ int64_t ThreadInGrid() {
   return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }
 
+// Removes one set bit from `bits`, and returns its position.
+__device__ __forceinline__ int TakeBit(uint32_t& bits) {
+  const int position = 31 - __clz(bits);
+  bits ^= 1u << position;
+  return position;
+}
+
 // Reductions over a full warp, whose result reaches every lane.
 template <typename T, typename Combine>
-__device__ __forceinline__ T WarpReduce(T value, Combine combine, int width = kWarpSize) {
+__device__ __forceinline__ T WarpReduce(T value, Combine combine) {
 #pragma unroll
-  for (int step = width / 2; step > 0; step /= 2) {
+  for (int step = kWarpSize / 2; step > 0; step /= 2) {
     value = combine(value, __shfl_xor_sync(kAllLanes, value, step));
   }
   return value;
 }
 
-// With a `width`, each aligned run of that many lanes has its own sum.
 template <typename T>
-__device__ __forceinline__ T WarpSum(T value, int width = kWarpSize) {
-  return WarpReduce(value, [](T a, T b) { return a + b; }, width);
+__device__ __forceinline__ T WarpSum(T value) {
+  return WarpReduce(value, [](T a, T b) { return a + b; });
 }
 
 template <bool kPortable>

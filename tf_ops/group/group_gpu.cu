@@ -9,7 +9,8 @@ constexpr int kThreads = 256, kRowsPerThread = 4;
 template <typename Word>
 __global__ void __launch_bounds__(kThreads) CopyRows(const Group op, const RowTiling tiling) {
   const int64_t b = tiling.cloud(), width = tiling.num_packs;
-  const Word* __restrict__ cloud = static_cast<const Word*>(op.features) + b * op.num_points * width;
+  const Word* __restrict__ cloud =
+      static_cast<const Word*>(op.features) + b * op.num_points * width;
   Word* __restrict__ grouped = static_cast<Word*>(op.grouped) + b * op.num_edges * width;
   // Past the end, the last edge is read again, so that all loads can be in flight together.
   int32_t edges[kRowsPerThread], points[kRowsPerThread];

@@ -55,7 +55,8 @@ class GramRows {
   Floats& at(int j, int r, int64_t v) { return entries_[(j * kRows + r) * width_ + v].lanes; }
 
   const float* point(int j, int64_t row) const {
-    return x_ + (j * branches_.num_points + Min(row, branches_.num_points - 1)) * branches_.channels;
+    return x_ +
+           (j * branches_.num_points + Min(row, branches_.num_points - 1)) * branches_.channels;
   }
 
   // Computes the rows from `first` on; past the end, the last row repeats.
@@ -179,37 +180,39 @@ void HsicGradient::RunOnCpu<kIsa>(const Threads& threads) const {
     arranged_offsets.emplace_back(transposed.data(), n, count, [](float value) { return value; });
   }
 
-  ForEachGramRows(branches, arranged, threads, [&](GramRows& pulls, int64_t, int64_t b, int64_t first) {
-    const int num_rows = Min<int64_t>(kRows, n - first);
-    for (int r = 0; r < num_rows; ++r) MixRow(*this, arranged_offsets[b], b, first + r, r, pulls);
-    for (int i = 0; i < count; ++i) {
-      const Panels& panels = arranged[b * count + i];
-      float totals[kRows];
-      for (int r = 0; r < kRows; ++r) {
-        Floats total{};
-        for (int64_t v = 0; v < pulls.width(); ++v) total += pulls.at(i, r, v);
-        totals[r] = Sum(total);
-      }
-      for (int64_t c = 0; c < channels; ++c) {
-        Floats sums[kRows][kVectors] = {};
-        for (int64_t panel = 0; panel < panels.size(); ++panel) {
+  ForEachGramRows(
+      branches, arranged, threads, [&](GramRows& pulls, int64_t, int64_t b, int64_t first) {
+        const int num_rows = Min<int64_t>(kRows, n - first);
+        for (int r = 0; r < num_rows; ++r)
+          MixRow(*this, arranged_offsets[b], b, first + r, r, pulls);
+        for (int i = 0; i < count; ++i) {
+          const Panels& panels = arranged[b * count + i];
+          float totals[kRows];
           for (int r = 0; r < kRows; ++r) {
-            for (int v = 0; v < kVectors; ++v) {
-              sums[r][v] += pulls.at(i, r, panel * kVectors + v) * panels.at(panel, c, v);
+            Floats total{};
+            for (int64_t v = 0; v < pulls.width(); ++v) total += pulls.at(i, r, v);
+            totals[r] = Sum(total);
+          }
+          for (int64_t c = 0; c < channels; ++c) {
+            Floats sums[kRows][kVectors] = {};
+            for (int64_t panel = 0; panel < panels.size(); ++panel) {
+              for (int r = 0; r < kRows; ++r) {
+                for (int v = 0; v < kVectors; ++v) {
+                  sums[r][v] += pulls.at(i, r, panel * kVectors + v) * panels.at(panel, c, v);
+                }
+              }
+            }
+            float pulled[kRows];
+            for (int r = 0; r < kRows; ++r) {
+              pulled[r] = Sum(std::accumulate(sums[r], sums[r] + kVectors, Floats{}));
+            }
+            for (int r = 0; r < num_rows; ++r) {
+              gradient[((b * count + i) * n + first + r) * channels + c] =
+                  pulled[r] - totals[r] * pulls.point(i, first + r)[c];
             }
           }
         }
-        float pulled[kRows];
-        for (int r = 0; r < kRows; ++r) {
-          pulled[r] = Sum(std::accumulate(sums[r], sums[r] + kVectors, Floats{}));
-        }
-        for (int r = 0; r < num_rows; ++r) {
-          gradient[((b * count + i) * n + first + r) * channels + c] =
-              pulled[r] - totals[r] * pulls.point(i, first + r)[c];
-        }
-      }
-    }
-  });
+      });
 }
 
 }  // namespace pointmtl

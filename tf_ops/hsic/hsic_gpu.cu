@@ -9,25 +9,42 @@ namespace {
 
 constexpr int kPatch = 4, kSide = 16, kTile = kPatch * kSide, kThreads = kSide * kSide;
 constexpr int kWarps = kThreads / kWarpSize;
+constexpr int kStageGroups = 3, kStageChannels = kStageGroups * kSide;
 constexpr int kEnoughBlocks = 256;
 constexpr int kFewBranches = 4;  // Kernels come in two sizes: for this many, and for kMaxBranches.
 
-// Each row of tiles is cut into `num_strips` strips.
+// Each row of tiles is cut into `num_strips` strips, a block to each. If those are too few to fill
+// the card, several blocks can repeat a strip, each for a slice of the gradient's channels.
 struct Strips {
-  int32_t num_tiles, num_strips;
+  int32_t num_tiles, num_strips, num_slices;
 
-  explicit Strips(const Branches& branches) : num_tiles(DivideUp(branches.num_points, kTile)) {
-    num_strips = std::min<int64_t>(num_tiles, DivideUp(kEnoughBlocks, branches.batch * num_tiles));
-  }
+  Strips(const Branches& branches, int64_t most_slices)
+      : num_tiles(DivideUp(branches.num_points, kTile)),
+        num_strips(
+            std::min<int64_t>(num_tiles, DivideUp(kEnoughBlocks, branches.batch * num_tiles))),
+        num_slices(
+            std::min(most_slices, DivideUp(kEnoughBlocks / 2, branches.batch * per_cloud()))) {}
 
   POINTMTL_INLINE int32_t per_cloud() const { return num_tiles * num_strips; }
-  __device__ int64_t cloud() const { return blockIdx.x / per_cloud(); }
+  Grid grid(int64_t batch) const { return {batch * per_cloud() * num_slices, kThreads}; }
+
   __device__ int32_t strip() const { return blockIdx.x % num_strips; }
   __device__ int32_t first_row() const { return blockIdx.x / num_strips % num_tiles * kTile; }
+  __device__ int32_t slice() const { return blockIdx.x / per_cloud() % num_slices; }
+  __device__ int64_t cloud() const { return blockIdx.x / per_cloud() / num_slices; }
 };
 
-__device__ int PatchRow() { return threadIdx.x / kSide * kPatch; }
-__device__ int PatchColumn() { return threadIdx.x % kSide * kPatch; }
+// A thread's place among the tile's 16 x 16.
+__device__ int Down() { return threadIdx.x / kSide; }
+__device__ int Across() { return threadIdx.x % kSide; }
+__device__ int PatchRow() { return Down() * kPatch; }
+__device__ int PatchColumn() { return Across() * kPatch; }
+
+__device__ __forceinline__ float SumAcross(float value) {
+#pragma unroll
+  for (int step = 1; step < kSide; step *= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+  return value;
+}
 
 struct Patch {
   float at[kPatch][kPatch];
@@ -42,27 +59,90 @@ __device__ __forceinline__ void ForEachEntry(Visit visit) {
   }
 }
 
-// The entries from (row, column) on of every Gram matrix of cloud b. Spare patches are zero.
+// The branches as the tiles read them.
+struct Points {
+  ChannelMajor values;
+  float* exponents;  // [B, J, values.stride]: -|x|^2 / (2 D), and zero past the last point.
+
+  Points(const Branches& branches, Workspace& workspace)
+      : values(branches.batch * branches.count, branches.num_points, branches.channels, workspace),
+        exponents(workspace.Take<float>(values.num_clouds * values.stride)) {}
+};
+
+// One warp per point.
+__global__ void FindExponents(const Branches branches, const Points points) {
+  const int64_t slot = ThreadInGrid() / kWarpSize, point = slot % points.values.stride;
+  const int64_t row = slot / points.values.stride * branches.num_points + point;
+  float sum = 0.0f;
+  for (int32_t d = Lane(); point < branches.num_points && d < branches.channels; d += kWarpSize) {
+    const float value = branches.x[row * branches.channels + d];
+    sum += value * value;
+  }
+  sum = WarpSum(sum);
+  if (Lane() == 0) points.exponents[slot] = sum * branches.exponent_scale();
+}
+
+void Arrange(const Gpu& gpu, const Branches& branches, const Points& points) {
+  points.values.Fill(gpu, branches.x, false);
+  Launch(gpu, {points.values.num_clouds * points.values.stride / kWarps, kThreads}, FindExponents,
+         branches, points);
+}
+
+// Up to kSize lines of a tile's width in shared memory. The padding spreads lines over the banks.
+template <int kSize>
+struct Lines {
+  Pack<float, kPatch> fours[kSize][kSide + 1];
+};
+
+using Stage = Lines<kStageChannels>;
+
+// Copies a tile's points from `first_point`, in as many channels from `first_channel` as fit.
+__device__ __forceinline__ void Load(Stage& stage, const ChannelMajor& x, int64_t branch,
+                                     int32_t first_channel, int32_t first_point) {
+  const float* first = x.channel(branch, first_channel) + first_point + PatchColumn();
+  Pack<float, kPatch> fours[kStageGroups] = {};
+#pragma unroll
+  for (int g = 0; g < kStageGroups; ++g) {
+    const int line = g * kSide + Down();
+    if (first_channel + line < x.channels) fours[g] = LoadFour(first + int64_t{line} * x.stride);
+  }
+#pragma unroll
+  for (int g = 0; g < kStageGroups; ++g) {
+    stage.fours[g * kSide + Down()][Across()] = fours[g];
+  }
+}
+
+// This thread's part of one tile of every Gram matrix of cloud b. Spare patches are zero.
 template <int kBranches>
-__device__ __forceinline__ void ComputePatches(const Branches& branches, const ChannelMajor& x,
-                                               int64_t b, int32_t row, int32_t column,
-                                               Patch (&patches)[kBranches]) {
-  const float scale = branches.exponent_scale();
+__device__ __forceinline__ void ComputePatches(const Branches& branches, const Points& points,
+                                               int64_t b, int32_t first_row, int32_t first_column,
+                                               Stage (&stages)[2], Patch (&patches)[kBranches]) {
+  const ChannelMajor& x = points.values;
+  const float scale = -2 * branches.exponent_scale();
 #pragma unroll
   for (int j = 0; j < kBranches; ++j) {
-    Patch& patch = patches[j];
-    patch = {};
+    Patch& patch = patches[j] = {};
     if (j >= branches.count) continue;
-    const float* channel = x.channel(b * branches.count + j, 0);
+    const int64_t branch = b * branches.count + j;
+#pragma unroll 1
+    for (int32_t first = 0; first < x.channels; first += kStageChannels) {
+      __syncthreads();
+      Load(stages[0], x, branch, first, first_row);
+      Load(stages[1], x, branch, first, first_column);
+      __syncthreads();
 #pragma unroll 4
-    for (int32_t d = 0; d < x.channels; ++d, channel += x.stride) {
-      const Pack<float, 4> down = LoadFour(channel + row), across = LoadFour(channel + column);
-      ForEachEntry([&](int r, int c) {
-        const float difference = down.values[r] - across.values[c];
-        patch.at[r][c] += difference * difference;
-      });
+      for (int d = 0; d < min(kStageChannels, x.channels - first); ++d) {
+        const Pack<float, kPatch> down = stages[0].fours[d][Down()];
+        const Pack<float, kPatch> across = stages[1].fours[d][Across()];
+        ForEachEntry([&](int r, int c) { patch.at[r][c] += down.values[r] * across.values[c]; });
+      }
     }
-    ForEachEntry([&](int r, int c) { patch.at[r][c] = __expf(patch.at[r][c] * scale); });
+    const float* exponents = points.exponents + branch * x.stride;
+    const Pack<float, kPatch> of_rows = LoadFour(exponents + first_row + PatchRow());
+    const Pack<float, kPatch> of_columns = LoadFour(exponents + first_column + PatchColumn());
+    ForEachEntry([&](int r, int c) {
+      patch.at[r][c] = __expf(patch.at[r][c] * scale + of_rows.values[r] + of_columns.values[c]);
+    });
   }
 }
 
@@ -71,14 +151,15 @@ constexpr int kMaxPairs = PairNumber(kMaxBranches, 0);
 
 struct ForwardBuffers {
   Strips strips;
-  ChannelMajor x;
+  Points points;
   float* row_sums;  // [strip, B, J, n]
   float* products;  // [block, pair]
 
   ForwardBuffers(const Branches& branches, Workspace& workspace)
-      : strips(branches),
-        x(branches.batch * branches.count, branches.num_points, branches.channels, workspace),
-        row_sums(workspace.Take<float>(strips.num_strips * x.num_clouds * x.num_points)),
+      : strips(branches, 1),
+        points(branches, workspace),
+        row_sums(workspace.Take<float>(strips.num_strips * points.values.num_clouds *
+                                       branches.num_points)),
         products(workspace.Take<float>(branches.batch * strips.per_cloud() * kMaxPairs)) {}
 };
 
@@ -86,6 +167,7 @@ template <int kBranches>
 __global__ void __launch_bounds__(kThreads, kBranches == kFewBranches ? 2 : 1)
     SumStrips(const Branches branches, const ForwardBuffers buffers) {
   constexpr int kPairs = PairNumber(kBranches, 0);
+  __shared__ Stage stages[2];
   const Strips& strips = buffers.strips;
   const int64_t b = strips.cloud();
   const int32_t n = branches.num_points, row = strips.first_row() + PatchRow();
@@ -93,7 +175,7 @@ __global__ void __launch_bounds__(kThreads, kBranches == kFewBranches ? 2 : 1)
   for (int32_t tile = strips.strip(); tile < strips.num_tiles; tile += strips.num_strips) {
     const int32_t column = tile * kTile + PatchColumn();
     Patch gram[kBranches];
-    ComputePatches(branches, buffers.x, b, row, column, gram);
+    ComputePatches(branches, buffers.points, b, strips.first_row(), tile * kTile, stages, gram);
     ForEachEntry([&](int r, int c) {
       const bool inside = row + r < n && column + c < n;
 #pragma unroll
@@ -101,7 +183,8 @@ __global__ void __launch_bounds__(kThreads, kBranches == kFewBranches ? 2 : 1)
         gram[i].at[r][c] = inside ? gram[i].at[r][c] - kTypicalEntry : 0.0f;
         row_sums[i][r] += gram[i].at[r][c];
 #pragma unroll
-        for (int j = 0; j <= i; ++j) products[PairNumber(i, j)] += gram[i].at[r][c] * gram[j].at[r][c];
+        for (int j = 0; j <= i; ++j)
+          products[PairNumber(i, j)] += gram[i].at[r][c] * gram[j].at[r][c];
       }
     });
   }
@@ -111,8 +194,9 @@ __global__ void __launch_bounds__(kThreads, kBranches == kFewBranches ? 2 : 1)
   for (int j = 0; j < kBranches; ++j) {
 #pragma unroll
     for (int r = 0; r < kPatch; ++r) {
-      const float sum = WarpSum(row_sums[j][r], kSide);
-      if (PatchColumn() == 0 && j < branches.count && row + r < n) own_sums[int64_t{j} * n + row + r] = sum;
+      const float sum = SumAcross(row_sums[j][r]);
+      if (PatchColumn() == 0 && j < branches.count && row + r < n)
+        own_sums[int64_t{j} * n + row + r] = sum;
     }
   }
   __shared__ float of_warp[kWarps][kPairs];
@@ -139,7 +223,8 @@ __device__ double WarpTotal(int32_t count, Term term) {
 constexpr int kFinishThreads = 1024;
 
 // One block per cloud.
-__global__ void __launch_bounds__(kFinishThreads) Finish(const Hsic op, const ForwardBuffers buffers) {
+__global__ void __launch_bounds__(kFinishThreads)
+    Finish(const Hsic op, const ForwardBuffers buffers) {
   __shared__ double overall[kMaxBranches];
   const int64_t b = blockIdx.x, n = op.branches.num_points;
   const int count = op.branches.count;
@@ -163,8 +248,10 @@ __global__ void __launch_bounds__(kFinishThreads) Finish(const Hsic op, const Fo
     const double product = WarpTotal(num_blocks, [&](int32_t block) {
       return buffers.products[(b * num_blocks + block) * kMaxPairs + PairNumber(i, j)];
     });
-    const double dot = WarpTotal(n, [&](int32_t a) { return double{means[i * n + a]} * means[j * n + a]; });
-    if (Lane() == 0) op.hsic[b * count * count + entry] = op.FromSums(product, dot, overall[i] * overall[j]);
+    const double dot =
+        WarpTotal(n, [&](int32_t a) { return double{means[i * n + a]} * means[j * n + a]; });
+    if (Lane() == 0)
+      op.hsic[b * count * count + entry] = op.FromSums(product, dot, overall[i] * overall[j]);
   }
   __syncthreads();
   for (int j = 0; j < count; ++j) {
@@ -174,68 +261,73 @@ __global__ void __launch_bounds__(kFinishThreads) Finish(const Hsic op, const Fo
 
 struct BackwardBuffers {
   Strips strips;
-  ChannelMajor x;
+  Points points;
   int64_t num_values;  // In the gradient.
   float* partial;      // [strip, B, J, n, D]
 
   BackwardBuffers(const Branches& branches, Workspace& workspace)
-      : strips(branches),
-        x(branches.batch * branches.count, branches.num_points, branches.channels, workspace),
-        num_values(x.num_clouds * x.num_points * x.channels),
+      : strips(branches, DivideUp(branches.channels, kStageChannels)),
+        points(branches, workspace),
+        num_values(points.values.num_clouds * branches.num_points * branches.channels),
         partial(workspace.Take<float>(strips.num_strips * num_values)) {}
 };
 
-// A tile of pulls, as [column][row]. The padding spreads the threads that fill it over the banks.
-using PullTile = float[kTile][kTile + kPatch];
+using PullTile = Lines<kTile>;
 
-// One branch's rows of x and of the partial gradient, from a tile's first row or column.
+// One branch's rows of x and of the partial gradient, from a tile's first row.
 struct TileRows {
-  const float *row_points, *column_points;
+  const float* points;
   float* gradient;
-  int32_t num_rows, num_columns, channels;
+  int32_t num_rows, channels;
   bool accumulates;
 };
 
-// Applies a tile of pulls to kGroups * 16 channels from `first_channel`. A thread takes four rows
-// and every 16th channel; `totals` are the sums of those rows' pulls.
+// Applies a tile of pulls to the first kGroups * 16 channels of `columns`, which start at
+// `first_channel`. A thread takes four rows and every 16th channel; `totals` are the sums of those
+// rows' pulls.
 template <int kGroups>
 __device__ __forceinline__ void Pull(const PullTile& pulls, const float (&totals)[kPatch],
-                                     const TileRows& tile, int32_t first_channel) {
-  const int32_t channel = first_channel + threadIdx.x % kSide;
-  // Only the last group can run past the channels; it then reads the last one, and writes nothing.
-  const int32_t last_offset = min((kGroups - 1) * kSide, tile.channels - 1 - channel);
-  const float* point = tile.column_points + channel;
-  float sums[kGroups][kPatch] = {};
-#pragma unroll 8
-  for (int column = 0; column < tile.num_columns; ++column, point += tile.channels) {
-    const auto four = *reinterpret_cast<const Pack<float, kPatch>*>(&pulls[column][PatchRow()]);
-#pragma unroll
-    for (int g = 0; g < kGroups; ++g) {
-      const float value = __ldg(point + (g == kGroups - 1 ? last_offset : g * kSide));
-      for (int r = 0; r < kPatch; ++r) sums[g][r] += four.values[r] * value;
-    }
-  }
+                                     const Stage& columns, int32_t first_channel,
+                                     const TileRows& tile) {
   const auto for_each_own = [&](auto visit) {
 #pragma unroll
     for (int g = 0; g < kGroups; ++g) {
+      const int32_t channel = first_channel + g * kSide + Across();
 #pragma unroll
       for (int r = 0; r < kPatch; ++r) {
-        if (channel + g * kSide < tile.channels && PatchRow() + r < tile.num_rows) {
-          visit(sums[g][r], totals[r], (PatchRow() + r) * tile.channels + channel + g * kSide);
+        if (channel < tile.channels && PatchRow() + r < tile.num_rows) {
+          visit(g, r, (PatchRow() + r) * tile.channels + channel);
         }
       }
     }
   };
-  for_each_own([&](float& sum, float total, int32_t at) {
-    sum += (tile.accumulates ? tile.gradient[at] : 0.0f) - total * __ldg(tile.row_points + at);
+  float sums[kGroups][kPatch] = {};
+  for_each_own([&](int g, int r, int32_t at) {
+    sums[g][r] =
+        (tile.accumulates ? tile.gradient[at] : 0.0f) - totals[r] * __ldg(tile.points + at);
   });
-  for_each_own([&](float sum, float, int32_t at) { tile.gradient[at] = sum; });
+#pragma unroll 2
+  for (int four = 0; four < kSide; ++four) {
+    Pack<float, kPatch> values[kGroups];
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) values[g] = columns.fours[g * kSide + Across()][four];
+#pragma unroll
+    for (int r = 0; r < kPatch; ++r) {
+      const Pack<float, kPatch> row = pulls.fours[PatchRow() + r][four];
+#pragma unroll
+      for (int g = 0; g < kGroups; ++g) {
+        for (int c = 0; c < kPatch; ++c) sums[g][r] += row.values[c] * values[g].values[c];
+      }
+    }
+  }
+  for_each_own([&](int g, int r, int32_t at) { tile.gradient[at] = sums[g][r]; });
 }
 
 template <int kBranches>
 __global__ void __launch_bounds__(kThreads, kBranches == kFewBranches ? 2 : 1)
     PullStrips(const HsicGradient op, const BackwardBuffers buffers) {
-  __shared__ __align__(16) PullTile pulls;
+  __shared__ Stage stages[2];
+  __shared__ PullTile pulls;
   __shared__ float mixing[kMaxBranches][kMaxBranches];
   // Per branch i, the offsets of the tile's rows and columns mixed by Mixing(i, j).
   __shared__ float shifts[kBranches][2][kTile];
@@ -244,7 +336,7 @@ __global__ void __launch_bounds__(kThreads, kBranches == kFewBranches ? 2 : 1)
   const int64_t b = strips.cloud();
   const int count = branches.count;
   const int32_t n = branches.num_points, channels = branches.channels;
-  const int32_t first_row = strips.first_row();
+  const int32_t first_row = strips.first_row(), first_channel = strips.slice() * kStageChannels;
   if (threadIdx.x < kMaxBranches * kMaxBranches) {
     const int i = threadIdx.x / kMaxBranches, j = threadIdx.x % kMaxBranches;
     mixing[i][j] = i < count && j < count ? op.Mixing(b, i, j) : 0.0f;
@@ -263,11 +355,12 @@ __global__ void __launch_bounds__(kThreads, kBranches == kFewBranches ? 2 : 1)
       shifts[i][side][at % kTile] = shift;
     }
     Patch gram[kBranches];
-    ComputePatches(branches, buffers.x, b, first_row + PatchRow(), first_column + PatchColumn(), gram);
+    ComputePatches(branches, buffers.points, b, first_row, first_column, stages, gram);
 
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
       __syncthreads();
+      Load(stages[0], buffers.points.values, b * count + i, first_channel, first_column);
       Patch own;
 #pragma unroll
       for (int j = 0; j < kBranches; ++j) {
@@ -275,33 +368,39 @@ __global__ void __launch_bounds__(kThreads, kBranches == kFewBranches ? 2 : 1)
       }
       float totals[kPatch] = {};
 #pragma unroll
-      for (int c = 0; c < kPatch; ++c) {
-        const bool inside = first_column + PatchColumn() + c < n;
+      for (int r = 0; r < kPatch; ++r) {
         Pack<float, kPatch> four;
 #pragma unroll
-        for (int r = 0; r < kPatch; ++r) {
+        for (int c = 0; c < kPatch; ++c) {
           float mixed = -shifts[i][0][PatchRow() + r] - shifts[i][1][PatchColumn() + c];
 #pragma unroll
           for (int j = 0; j < kBranches; ++j) mixed += mixing[i][j] * gram[j].at[r][c];
-          totals[r] += four.values[r] = inside ? mixed * own.at[r][c] : 0.0f;
+          const bool inside = first_column + PatchColumn() + c < n;
+          totals[r] += four.values[c] = inside ? mixed * own.at[r][c] : 0.0f;
         }
-        *reinterpret_cast<Pack<float, kPatch>*>(&pulls[PatchColumn() + c][PatchRow()]) = four;
+        pulls.fours[PatchRow() + r][Across()] = four;
+        totals[r] = SumAcross(totals[r]);
       }
-      for (float& total : totals) total = WarpSum(total, kSide);
-      __syncthreads();
 
-      const int64_t branch = (b * count + i) * n * channels;
-      const int64_t rows = branch + int64_t{first_row} * channels;
-      const TileRows tile_rows{branches.x + rows,
-                               branches.x + branch + int64_t{first_column} * channels,
-                               buffers.partial + strips.strip() * buffers.num_values + rows,
-                               n - first_row,
-                               min(kTile, n - first_column),
-                               channels,
-                               tile != strips.strip()};
-      int32_t done = 0;
-      for (; channels - done > 2 * kSide; done += 3 * kSide) Pull<3>(pulls, totals, tile_rows, done);
-      for (; done < channels; done += kSide) Pull<1>(pulls, totals, tile_rows, done);
+      const int64_t start = ((b * count + i) * n + first_row) * channels;
+      const TileRows rows{branches.x + start,
+                          buffers.partial + strips.strip() * buffers.num_values + start,
+                          n - first_row, channels, tile != strips.strip()};
+      // The two stages take turns, so that one is loaded while the other is read.
+      const int32_t step = strips.num_slices * kStageChannels;
+      for (int32_t first = first_channel, turn = 0; first < channels; first += step, turn ^= 1) {
+        __syncthreads();
+        if (first + step < channels) {
+          Load(stages[turn ^ 1], buffers.points.values, b * count + i, first + step, first_column);
+        }
+        if (channels - first > 2 * kSide) {
+          Pull<3>(pulls, totals, stages[turn], first, rows);
+        } else if (channels - first > kSide) {
+          Pull<2>(pulls, totals, stages[turn], first, rows);
+        } else {
+          Pull<1>(pulls, totals, stages[turn], first, rows);
+        }
+      }
     }
   }
 }
@@ -327,8 +426,8 @@ size_t Hsic::GpuWorkspaceBytes(bool) const {
 void Hsic::RunOnGpu(const Gpu& gpu) const {
   Workspace workspace(gpu.workspace);
   const ForwardBuffers buffers(branches, workspace);
-  buffers.x.Fill(gpu, branches.x, false);
-  Launch(gpu, {branches.batch * buffers.strips.per_cloud(), kThreads},
+  Arrange(gpu, branches, buffers.points);
+  Launch(gpu, buffers.strips.grid(branches.batch),
          branches.count <= kFewBranches ? SumStrips<kFewBranches> : SumStrips<kMaxBranches>,
          branches, buffers);
   Launch(gpu, {branches.batch, kFinishThreads}, Finish, *this, buffers);
@@ -343,8 +442,8 @@ size_t HsicGradient::GpuWorkspaceBytes(bool) const {
 void HsicGradient::RunOnGpu(const Gpu& gpu) const {
   Workspace workspace(gpu.workspace);
   const BackwardBuffers buffers(branches, workspace);
-  buffers.x.Fill(gpu, branches.x, false);
-  Launch(gpu, {branches.batch * buffers.strips.per_cloud(), kThreads},
+  Arrange(gpu, branches, buffers.points);
+  Launch(gpu, buffers.strips.grid(branches.batch),
          branches.count <= kFewBranches ? PullStrips<kFewBranches> : PullStrips<kMaxBranches>,
          *this, buffers);
   Launch(gpu, {DivideUp(buffers.num_values, kThreads), kThreads}, AddStrips, buffers, gradient);

@@ -8,7 +8,8 @@ constexpr int kThreads = 256, kRowsPerThread = 2;
 
 // kFixedK is the number of neighbours where it is a constant, else 0.
 template <typename T, int kPack, int kFixedK>
-__global__ void __launch_bounds__(kThreads) BlendRows(const Interpolate op, const RowTiling tiling) {
+__global__ void __launch_bounds__(kThreads)
+    BlendRows(const Interpolate op, const RowTiling tiling) {
   using Values = Pack<T, kPack>;
   const int64_t b = tiling.cloud(), width = tiling.num_packs;
   const int k = kFixedK ? kFixedK : op.k;

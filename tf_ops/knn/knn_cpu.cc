@@ -61,9 +61,9 @@ void Search(const Knn& knn, const BoxTree& tree, int64_t b, int64_t part, int64_
   for (int64_t i = count * part / num_parts; i < count * (part + 1) / num_parts; ++i) {
     const BoxTree::Block& block = tree.blocks()[in_tree_order ? i / kLanes : 0];
     const int lane = i % kLanes;
-    const Point query = in_tree_order
-                            ? Point{block.x[lane], block.y[lane], block.z[lane], block.indices[lane]}
-                            : LoadPoint(queries, i, knn.channels);
+    const Point query =
+        in_tree_order ? Point{block.x[lane], block.y[lane], block.z[lane], block.indices[lane]}
+                      : LoadPoint(queries, i, knn.channels);
     if (query.index < 0) continue;
     SearchNode(tree, 0, query, nearest);
     Write(knn, b, query.index, nearest);

@@ -9,8 +9,15 @@ constexpr int kWarps = 4;
 constexpr int kUnindexedCloud = 256;  // Up to here, measuring every point beats building a tree.
 constexpr int kMostInsertions = 8;    // More candidates than this are sorted and merged.
 
+constexpr int kFewNeighbors = 4;  // Up to here, candidates are inserted nearest first instead.
+
+// A distance with its last bits replaced by the lane: one minimum then finds both.
+__device__ __forceinline__ int32_t RoughOrder(Key key) {
+  return (__float_as_int(DistanceOf(key)) & -kWarpSize) | Lane();
+}
+
 // One warp's search for one query of up to three channels.
-template <int kDepth>
+template <int kDepth, bool kPortable>
 struct SpatialSearch {
   Point query;
   Key lowest, bound;
@@ -29,25 +36,31 @@ struct SpatialSearch {
 
   // Considers one point per lane.
   __device__ __forceinline__ void Offer(const Point& point, bool present) {
-    const Key key = MakeKey(SquaredDistance(point, query), point.index);
+    Key key = MakeKey(SquaredDistance(point, query), point.index);
     const bool wanted = present && key < bound && key >= lowest;
     uint32_t lanes = __ballot_sync(kAllLanes, wanted);
     if (lanes == 0) return;
-    if (__popc(lanes) > kMostInsertions) {
-      nearest.Merge(wanted ? key : kNoNeighbor, is_empty);
-    } else {
+    if (!wanted) key = kNoNeighbor;
+    if (kDepth == 1 && last_rank < kFewNeighbors) {
       do {
-        const int lane = 31 - __clz(lanes);
-        lanes ^= 1u << lane;
+        const int lane = WarpMin<kPortable>(RoughOrder(key)) & (kWarpSize - 1);
         nearest.Insert(__shfl_sync(kAllLanes, key, lane));
-      } while (lanes);
+        if (lane == Lane()) key = kNoNeighbor;
+        bound = nearest.At(last_rank);
+      } while (__any_sync(kAllLanes, key < bound));
+      return;
+    }
+    if (__popc(lanes) > kMostInsertions) {
+      nearest.Merge(key, is_empty);
+    } else {
+      while (lanes) nearest.Insert(__shfl_sync(kAllLanes, key, TakeBit(lanes)));
     }
     is_empty = false;
     bound = nearest.At(last_rank);
   }
 
   // Visits the boxes of kLevel under `parent`, nearest first, while they can hold a better point.
-  template <int kLevel, bool kPortable>
+  template <int kLevel>
   __device__ __forceinline__ void Visit(const CurveTree& tree, const Point* points,
                                         const Box* boxes, int32_t parent) {
     const int32_t child = parent * kWarpSize + Lane();
@@ -63,13 +76,12 @@ struct SpatialSearch {
           key = MakeKey(Box{low, Fetch(&box->high)}.SquaredDistance(query), low.index);
         }
       }
-      // A distance with its last bits replaced by the lane: one minimum then finds both.
-      const int32_t order = (__float_as_int(DistanceOf(key)) & -kWarpSize) | Lane();
+      const int32_t order = RoughOrder(key);
       while (true) {
         const int32_t next = WarpMin<kPortable>(key < bound ? order : INT32_MAX);
         if (next == INT32_MAX) return;
         if (next == order) key = kNoNeighbor;
-        Visit<kLevel - 1, kPortable>(tree, points, boxes, parent * kWarpSize + (next & (kWarpSize - 1)));
+        Visit<kLevel - 1>(tree, points, boxes, parent * kWarpSize + (next & (kWarpSize - 1)));
       }
     }
   }
@@ -89,14 +101,14 @@ struct Share {
         query((blockIdx.x % blocks_per_cloud * kWarps + Warp()) * queries_per_warp) {}
 };
 
-template <int kDepth>
-__global__ void __launch_bounds__(kWarps * kWarpSize)
+template <int kDepth, bool kPortable>
+__global__ void __launch_bounds__(kWarps* kWarpSize)
     SearchUnindexed(const Knn knn, Ranks ranks, uint32_t blocks_per_cloud) {
   const auto [b, query] = Share(blocks_per_cloud, 1);
   if (query >= knn.num_queries) return;
   const float* cloud = knn.points + b * knn.num_points * knn.channels;
   const float* queries = knn.queries + b * knn.num_queries * knn.channels;
-  SpatialSearch<kDepth> search(knn, b, LoadPoint(queries, query, knn.channels), ranks);
+  SpatialSearch<kDepth, kPortable> search(knn, b, LoadPoint(queries, query, knn.channels), ranks);
   const int32_t size = knn.num_points;
   for (int32_t first = 0; first < size; first += kWarpSize) {
     const int32_t i = first + Lane();
@@ -106,16 +118,17 @@ __global__ void __launch_bounds__(kWarps * kWarpSize)
 }
 
 template <int kDepth, int kLevels, bool kPortable>
-__global__ void __launch_bounds__(kWarps * kWarpSize)
+__global__ void __launch_bounds__(kWarps* kWarpSize)
     SearchTree(const Knn knn, const CurveTree tree, Ranks ranks, uint32_t blocks_per_cloud) {
   const auto [b, i] = Share(blocks_per_cloud, 1);
   if (i >= knn.num_queries) return;
   const Point* points = tree.points + b * tree.num_points;
-  const Point query = knn.queries_are_points()
-                          ? Fetch(points + i)
-                          : LoadPoint(knn.queries + b * knn.num_queries * knn.channels, i, knn.channels);
-  SpatialSearch<kDepth> search(knn, b, query, ranks);
-  search.template Visit<kLevels - 1, kPortable>(tree, points, tree.boxes + b * tree.boxes_per_cloud, 0);
+  const Point query =
+      knn.queries_are_points()
+          ? Fetch(points + i)
+          : LoadPoint(knn.queries + b * knn.num_queries * knn.channels, i, knn.channels);
+  SpatialSearch<kDepth, kPortable> search(knn, b, query, ranks);
+  search.template Visit<kLevels - 1>(tree, points, tree.boxes + b * tree.boxes_per_cloud, 0);
   search.nearest.Write(knn, b * knn.num_queries + query.index, ranks);
 }
 
@@ -139,7 +152,7 @@ __device__ __noinline__ Key MergeWaiting(FeatureQuery& state, int num_waiting, i
   return nearest.At(last_rank);
 }
 
-__global__ void __launch_bounds__(kWarps * kWarpSize, 4)
+__global__ void __launch_bounds__(kWarps* kWarpSize, 4)
     SearchFeatures(const Knn knn, const ChannelMajor points, const ChannelMajor queries,
                    Ranks ranks, uint32_t blocks_per_cloud) {
   __shared__ FeatureQuery all_states[kWarps][kQueries];
@@ -216,21 +229,15 @@ struct Buffers {
 };
 
 template <int kDepth, bool kPortable>
-auto TreeKernel(int num_levels) {
-  return num_levels == 1   ? SearchTree<kDepth, 1, kPortable>
-         : num_levels == 2 ? SearchTree<kDepth, 2, kPortable>
-                           : SearchTree<kDepth, CurveTree::kMaxLevels, kPortable>;
-}
-
-template <int kDepth>
 void SearchSpace(const Knn& knn, const Gpu& gpu, const CurveTree& tree, Ranks ranks) {
   const int64_t blocks_per_cloud = Share::BlocksPerCloud(knn, 1);
   const Grid grid{knn.batch * blocks_per_cloud, kWarps * kWarpSize};
   if (tree.batch == 0) {
-    return Launch(gpu, grid, SearchUnindexed<kDepth>, knn, ranks, blocks_per_cloud);
+    return Launch(gpu, grid, SearchUnindexed<kDepth, kPortable>, knn, ranks, blocks_per_cloud);
   }
-  const auto kernel = gpu.portable ? TreeKernel<kDepth, true>(tree.num_levels)
-                                   : TreeKernel<kDepth, false>(tree.num_levels);
+  const auto kernel = tree.num_levels == 1   ? SearchTree<kDepth, 1, kPortable>
+                      : tree.num_levels == 2 ? SearchTree<kDepth, 2, kPortable>
+                                             : SearchTree<kDepth, CurveTree::kMaxLevels, kPortable>;
   Launch(gpu, grid, kernel, knn, tree, ranks, blocks_per_cloud);
 }
 
@@ -261,9 +268,11 @@ void Knn::RunOnGpu(const Gpu& gpu) const {
       Launch(gpu, {batch * blocks_per_cloud, kWarps * kWarpSize}, SearchFeatures, *this,
              buffers.points, buffers.queries, ranks, blocks_per_cloud);
     } else if (ranks.count <= kWarpSize) {
-      SearchSpace<1>(*this, gpu, buffers.tree, ranks);
+      (gpu.portable ? SearchSpace<1, true> : SearchSpace<1, false>)(*this, gpu, buffers.tree,
+                                                                    ranks);
     } else {
-      SearchSpace<2>(*this, gpu, buffers.tree, ranks);
+      (gpu.portable ? SearchSpace<2, true> : SearchSpace<2, false>)(*this, gpu, buffers.tree,
+                                                                    ranks);
     }
   }
 }

@@ -1,5 +1,6 @@
-// Three ways to sum. Where a cloud's edges fit in shared memory, each point gathers its own. Else
-// edges are added atomically: as floats or, to be repeatable, as integers, whose sum has no order.
+// Three ways to sum. Where there are no weights and a cloud's edges fit in shared memory, each
+// point gathers its own. Otherwise edges are added atomically: as floats or, to be repeatable, as
+// integers, whose sum has no order.
 #include "common/rows.cuh"
 #include "scatter/scatter.h"
 
@@ -11,7 +12,7 @@ constexpr int kMostGatheredEdges = 22 * 1024, kMostGatheredPoints = 1024;  // 48
 constexpr uint16_t kEndOfList = 0xffff;
 
 // A block links the edges that end at its points into a list per point, then sums each list.
-template <typename T, int kPack, bool kWeighted>
+template <typename T, int kPack>
 __global__ void __launch_bounds__(kGatherThreads)
     GatherEdges(const ScatterAdd op, const RowTiling tiling) {
   constexpr int kLoads = 4, kIndexLoads = 8;
@@ -19,7 +20,7 @@ __global__ void __launch_bounds__(kGatherThreads)
   uint16_t* next = reinterpret_cast<uint16_t*>(heads + tiling.rows_per_block);
   const int64_t b = tiling.cloud();
   const int32_t begin = tiling.block_begin(), end = tiling.block_end(), width = tiling.num_packs;
-  const int32_t num_edges = op.num_rows * op.k;
+  const int32_t num_edges = op.num_rows;
 
   for (int i = threadIdx.x; i < end - begin; i += kGatherThreads) heads[i] = kEndOfList;
   __syncthreads();
@@ -34,31 +35,28 @@ __global__ void __launch_bounds__(kGatherThreads)
 #pragma unroll
     for (int i = 0; i < kIndexLoads; ++i) {
       const int32_t edge = first + i * kGatherThreads;
-      if (points[i] >= begin && points[i] < end) next[edge] = atomicExch(&heads[points[i] - begin], edge);
+      if (points[i] >= begin && points[i] < end)
+        next[edge] = atomicExch(&heads[points[i] - begin], edge);
     }
   }
   __syncthreads();
 
   const auto* rows = static_cast<const Pack<T, kPack>*>(op.rows) + b * op.num_rows * width;
   auto* sums = reinterpret_cast<Pack<float, kPack>*>(op.sums) + b * op.num_points * width;
-  const float rows_per_edge = 1.0f / op.k;
   for (int32_t point = tiling.first_row(); point < end; point += tiling.row_step()) {
     for (int32_t pack = tiling.first_pack(); pack < width; pack += tiling.pack_step()) {
       Pack<float, kPack> sum = {};
       for (int32_t edge = heads[point - begin]; edge != kEndOfList;) {
         Pack<T, kPack> values[kLoads] = {};
-        float weights[kLoads] = {};
 #pragma unroll
         for (int i = 0; i < kLoads; ++i) {
           if (edge == kEndOfList) continue;
-          const int32_t row = kWeighted ? static_cast<int32_t>((edge + 0.5f) * rows_per_edge) : edge;
-          values[i] = rows[int64_t{row} * width + pack];
-          weights[i] = kWeighted ? op.Weight(b * op.num_rows + row, b * num_edges + edge) : 1.0f;
+          values[i] = rows[int64_t{edge} * width + pack];
           edge = next[edge];
         }
 #pragma unroll
         for (int i = 0; i < kLoads; ++i) {
-          for (int c = 0; c < kPack; ++c) sum.values[c] += weights[i] * Widen(values[i].values[c]);
+          for (int c = 0; c < kPack; ++c) sum.values[c] += Widen(values[i].values[c]);
         }
       }
       sums[int64_t{point} * width + pack] = sum;
@@ -75,7 +73,8 @@ struct FloatSums {
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1202
     if constexpr (kPack == 4) {
       if (!portable) {
-        atomicAdd(reinterpret_cast<float4*>(sums + offset), {terms[0], terms[1], terms[2], terms[3]});
+        atomicAdd(reinterpret_cast<float4*>(sums + offset),
+                  {terms[0], terms[1], terms[2], terms[3]});
         return;
       }
     }
@@ -167,17 +166,16 @@ void AddRepeatably(const ScatterAdd& op, const Gpu& gpu) {
 }
 
 template <typename T, int kPack>
-void Gather(const ScatterAdd& op, const Gpu& gpu, int64_t num_blocks = kGatherBlocks) {
+void Gather(const ScatterAdd& op, const Gpu& gpu) {
   // Every block reads all of its cloud's indices, so there are only enough to fill the card.
   const int64_t points_per_block =
-      std::min<int64_t>(DivideUp(op.num_points * op.batch, num_blocks), kMostGatheredPoints);
+      std::min<int64_t>(DivideUp(op.num_points * op.batch, kGatherBlocks), kMostGatheredPoints);
   const int64_t width = op.channels / kPack;
   const int step = RowTiling(op.num_points, width, kGatherThreads, 1).row_step();
   const RowTiling tiling(op.num_points, width, kGatherThreads, DivideUp(points_per_block, step));
   Grid grid = tiling.grid(op.batch);
-  grid.shared_bytes = tiling.rows_per_block * sizeof(int32_t) + op.num_rows * op.k * sizeof(uint16_t);
-  Launch(gpu, grid, op.squared_distances ? GatherEdges<T, kPack, true> : GatherEdges<T, kPack, false>,
-         op, tiling);
+  grid.shared_bytes = tiling.rows_per_block * sizeof(int32_t) + op.num_rows * sizeof(uint16_t);
+  Launch(gpu, grid, GatherEdges<T, kPack>, op, tiling);
 }
 
 }  // namespace
@@ -192,7 +190,7 @@ void ScatterAdd::RunOnGpu(const Gpu& gpu) const {
     if (gpu.deterministic) return AddRepeatably<T>(*this, gpu);
     WithPackSize<4>(channels, rows, sums, [&](auto pack) {
       constexpr int kPack = decltype(pack)::value;
-      if (num_rows * k <= kMostGatheredEdges) {
+      if (!squared_distances && num_rows <= kMostGatheredEdges) {
         Gather<T, kPack>(*this, gpu);
       } else {
         AddAtomically<T, kPack>(*this, gpu, FloatSums{sums, gpu.portable});

@@ -89,7 +89,7 @@ class BoxTree {
     if (extent[axis] > 0) {
       const float middle = part.low[axis] + extent[axis] / 2;
       const float cut = middle > part.low[axis] ? middle : part.high[axis];
-      float Point::*const coordinate = axis == 0 ? &Point::x : axis == 1 ? &Point::y : &Point::z;
+      float Point::* const coordinate = axis == 0 ? &Point::x : axis == 1 ? &Point::y : &Point::z;
       Point* const points = part.points;
       const int64_t size = part.size;
       int64_t left = 0;
@@ -134,7 +134,8 @@ class BoxTree {
     const int32_t id = nodes_.size();
     nodes_.emplace_back();
     Node node{};
-    for (int axis = 0; axis < 3; ++axis) node.low[axis] = node.high[axis] = Splat<Floats>(kInfinity);
+    for (int axis = 0; axis < 3; ++axis)
+      node.low[axis] = node.high[axis] = Splat<Floats>(kInfinity);
     for (int lane = 0; lane < num_parts; ++lane) {
       const Part& part = parts[lane];
       for (int axis = 0; axis < 3; ++axis) {

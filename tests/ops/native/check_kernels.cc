@@ -95,7 +95,8 @@ void CheckSearches(int64_t n) {
       const int64_t k = Between(1, Between(0, 1) ? most : std::min<int64_t>(n, 32));
       CheckVariants({"PointmtlKnn", {points, queries}, k}, 0);
     }
-    if (n > 1000 && spread == Spread::kLattice) CheckVariants({"PointmtlKnn", {cloud, cloud}, 3}, 0);
+    if (n > 1000 && spread == Spread::kLattice)
+      CheckVariants({"PointmtlKnn", {cloud, cloud}, 3}, 0);
   }
 }
 
@@ -106,8 +107,10 @@ void CheckRows(int64_t batch, int64_t n, int64_t m, int64_t k, int64_t channels)
     const double rounding = type == DType::kFloat32 ? 1e-5 : 1e-2;
     CheckVariants({"PointmtlGroup", {features({batch, n, channels}), indices}}, 0);
     CheckVariants({"PointmtlGroupGrad", {features({batch, m, k, channels}), indices}, n}, 1e-5);
-    CheckVariants({"PointmtlInterpolate", {features({batch, n, channels}), indices, distances}}, rounding);
-    CheckVariants({"PointmtlInterpolateGrad", {features({batch, m, channels}), indices, distances}, n}, 1e-5);
+    CheckVariants({"PointmtlInterpolate", {features({batch, n, channels}), indices, distances}},
+                  rounding);
+    CheckVariants(
+        {"PointmtlInterpolateGrad", {features({batch, m, channels}), indices, distances}, n}, 1e-5);
   }
 }
 

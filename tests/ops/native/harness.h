@@ -63,8 +63,11 @@ struct Call {
 inline Tensors RunOnCpu(const Call& call, int num_threads) {
   const Tensors outputs = call.AllocateOutputs();
   std::vector<std::thread> workers;
-  const Threads threads(num_threads, [&](std::function<void()> task) { workers.emplace_back(task); });
-  FindOperation(call.name).Bind(Call::ViewsOf(call.inputs), Call::ViewsOf(outputs)).run_on_cpu(threads);
+  const Threads threads(num_threads,
+                        [&](std::function<void()> task) { workers.emplace_back(task); });
+  FindOperation(call.name)
+      .Bind(Call::ViewsOf(call.inputs), Call::ViewsOf(outputs))
+      .run_on_cpu(threads);
   for (std::thread& worker : workers) worker.join();
   return outputs;
 }
@@ -87,7 +90,9 @@ class GpuCall {
     workspace_ = Allocate(kernel_.gpu_workspace_bytes(deterministic));
   }
 
-  void Enqueue(cudaStream_t stream) const { kernel_.run_on_gpu(stream, workspace_, deterministic_); }
+  void Enqueue(cudaStream_t stream) const {
+    kernel_.run_on_gpu(stream, workspace_, deterministic_);
+  }
 
   Tensors Download() const {
     Check(cudaDeviceSynchronize());

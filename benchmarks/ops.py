@@ -64,7 +64,8 @@ def expected_results(problem: op_cases.Problem, device: str) -> list[list[np.nda
         results = [problem.function(*inputs)] if device == "GPU" else []
         if problem.head or not results:
             with ops.builtin_only():
-                results.append(tf.function(problem.head or problem.function)(*inputs))
+                twin = tf.function(problem.head or problem.function, autograph=False)
+                results.append(twin.get_concrete_function(*inputs)(*inputs))
     return [[tensor.numpy() for tensor in result] for result in results]
 
 

@@ -1,5 +1,6 @@
 """The distance rule of `tf_ops/common/distance.h`, in plain TensorFlow for the twins."""
 
+import functools
 from collections.abc import Sequence
 
 import tensorflow as tf
@@ -27,4 +28,5 @@ def squared_distance(first: Sequence[tf.Tensor], second: Sequence[tf.Tensor]) ->
     if library.is_tracing_for_xla():
         # Changes no value, but keeps XLA from fusing each product into the sum unrounded.
         squares = [tf.minimum(square, tf.float32.max) for square in squares]
-    return sum(squares[1:], squares[0])
+    # Subtracted, because the graph optimiser would reorder a chain of additions.
+    return -functools.reduce(tf.subtract, squares[1:], -squares[0])

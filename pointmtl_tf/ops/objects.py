@@ -18,7 +18,7 @@ from pointmtl_tf.ops.toolchain import Toolchain
 
 # Contraction would fuse products into sums, and change distances from one machine to the next.
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno")
-_AVX2_FLAGS = ("-mavx2", "-DPOINTMTL_AVX2_VARIANT")
+_AVX2_FLAGS = ("-mavx2", "-mfma", "-DPOINTMTL_AVX2_VARIANT")
 _FRAMEWORK_BINDINGS = ("tensorflow.cc", "xla.cc")
 _ERROR_LINES = 30
 

@@ -37,6 +37,14 @@ def test_equals_the_oracle_in_every_mode(run, channels, monkeypatch):
     assert_same(search(run, points, queries, 21), oracles.knn(points, queries, 21))
 
 
+@pytest.mark.parametrize("channels", [3, 24])
+def test_the_twin_keeps_the_order_of_sums_when_all_shapes_are_known(channels):
+    points = oracles.cloud(0, (2, 100, channels))
+    with ops.builtin_only():
+        found = tf.function(lambda cloud: ops.knn(cloud, cloud, 9))(points)
+    assert_same(found, oracles.knn(points, points, 9))
+
+
 def test_coordinates_that_are_not_finite_are_clamped(run):
     points = oracles.cloud(0, (2, 300, 3), "not_finite")
     assert_same(search(run, points, points, 7), oracles.knn(points, points, 7))

@@ -73,7 +73,7 @@ Kernel KernelOf(const Op& op) {
   Kernel kernel;
   kernel.run_on_cpu = [op](const Threads& threads) {
 #ifdef POINTMTL_WITH_AVX2
-    if (__builtin_cpu_supports("avx2") && !IsPortableForced()) {
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && !IsPortableForced()) {
       return op.template RunOnCpu<Isa::kAvx2>(threads);
     }
 #endif

@@ -1,4 +1,4 @@
-// Distances between points of many channels on the CPU, a few rows against a panel at a time.
+// Compares points of many channels on the CPU, a few rows against a panel at a time.
 #pragma once
 
 #include <vector>
@@ -43,16 +43,30 @@ class Panels {
   }
 
   POINTMTL_INLINE Tile SquaredDistances(const float* const (&rows)[kRows], int64_t panel) const {
-    Tile tile{};
+    return Fold(rows, panel, [](Floats a, Floats b, Floats sum) { return sum + Square(a - b); });
+  }
+
+  POINTMTL_INLINE Tile DotProducts(const float* const (&rows)[kRows], int64_t panel) const {
+    return Fold(rows, panel, [](Floats a, Floats b, Floats sum) { return MultiplyAdd(a, b, sum); });
+  }
+
+ private:
+  template <typename Step>
+  POINTMTL_INLINE Tile Fold(const float* const (&rows)[kRows], int64_t panel, Step step) const {
+    Floats sums[kRows][kVectors] = {};
     for (int64_t c = 0; c < channels_; ++c) {
       for (int r = 0; r < kRows; ++r) {
-        for (int v = 0; v < kVectors; ++v) tile.rows[r][v] += Square(at(panel, c, v) - rows[r][c]);
+        const Floats value = Splat<Floats>(rows[r][c]);
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = step(at(panel, c, v), value, sums[r][v]);
       }
+    }
+    Tile tile;
+    for (int r = 0; r < kRows; ++r) {
+      for (int v = 0; v < kVectors; ++v) tile.rows[r][v] = sums[r][v];
     }
     return tile;
   }
 
- private:
   int64_t size_ = 0, channels_ = 0;
   std::vector<Aligned<Floats>> values_;
 };

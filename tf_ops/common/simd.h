@@ -52,6 +52,15 @@ POINTMTL_INLINE Vector Splat(Scalar value) {
   return value - Vector{};
 }
 
+// a * b + c, fused where the instruction set can: not for distances that decide an index.
+POINTMTL_INLINE Floats MultiplyAdd(Floats a, Floats b, Floats c) {
+#ifdef POINTMTL_AVX2_VARIANT
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 POINTMTL_INLINE Ints LaneNumbers() {
   Ints numbers{};
   for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;

@@ -55,16 +55,18 @@ __global__ void __launch_bounds__(kThreads, 1)
       nominee.distance = WarpMax<kPortable>(most);
       int32_t index = INT32_MAX;
 #pragma unroll
-      for (int i = 0; i < kLeaves; ++i)
+      for (int i = 0; i < kLeaves; ++i) {
         index = min(index, nearest[i] == most ? points[i].index : INT32_MAX);
+      }
       index = WarpMin<kPortable>(most == nominee.distance ? index : INT32_MAX);
       // Distances only shrink, so a nominee that stays can keep its bound on the rest.
       if (index != nominee.point.index) {
         nominee.point = LoadPoint(cloud, index);
         Distance rest = 0;
 #pragma unroll
-        for (int i = 0; i < kLeaves; ++i)
+        for (int i = 0; i < kLeaves; ++i) {
           rest = max(rest, min(nearest[i], Measure(points[i], nominee.point)));
+        }
         nominee.rest = WarpMax<kPortable>(rest);
       }
     }
@@ -129,8 +131,9 @@ __global__ void __launch_bounds__(kThreads, 1)
         for (uint32_t pending = samples; pending;) {
           const Point sample = election.new_sample(TakeBit(pending));
 #pragma unroll
-          for (int i = 0; i < kLoads; ++i)
+          for (int i = 0; i < kLoads; ++i) {
             distances[i] = min(distances[i], Measure(loaded[i], sample));
+          }
         }
 #pragma unroll
         for (int i = 0; i < kLoads; ++i) {

@@ -11,7 +11,7 @@ namespace {
 constexpr int kRows = Panels::kRows, kVectors = Panels::kVectors;
 constexpr int64_t kRowsPerTask = 8 * kRows;
 
-// exp(x) for x <= 0, as 2^whole times a Taylor series in the remainder.
+// exp(x) for x up to about 0, as 2^whole times a Taylor series in the remainder.
 POINTMTL_INLINE Floats Exp(Floats x) {
   constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the last bits.
   x = x < -80.0f ? Splat<Floats>(-80.0f) : x;
@@ -19,17 +19,41 @@ POINTMTL_INLINE Floats Exp(Floats x) {
   const Floats rest = x - (rounded - kRounder) * 0.69314718f;
   Floats series = Splat<Floats>(1.0f / 720);
   for (const float term : {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) {
-    series = series * rest + term;
+    series = MultiplyAdd(series, rest, Splat<Floats>(term));
   }
   return series * BitCast<Floats>(((BitCast<Ints>(rounded) + 127) & 0xff) << 23);
 }
 
+// A value for each point, in vectors that match a row of a Gram matrix.
+using PerPoint = std::vector<Aligned<Floats>>;
+
+template <typename Value>
+PerPoint Tabulate(int64_t num_points, Value value) {
+  PerPoint table(RoundUp(num_points, Panels::kWidth) / kLanes);
+  for (int64_t i = 0; i < num_points; ++i) table[i / kLanes].lanes[i % kLanes] = value(i);
+  return table;
+}
+
+struct Branch {
+  Panels points;
+  PerPoint exponents;  // -|x|^2 / (2 D)
+};
+
 // Every branch of every cloud, in the order [B, J].
-std::vector<Panels> Arrange(const Branches& branches, const Threads& threads) {
-  std::vector<Panels> arranged(branches.batch * branches.count);
+std::vector<Branch> Arrange(const Branches& branches, const Threads& threads) {
+  const int64_t n = branches.num_points, channels = branches.channels;
+  std::vector<Branch> arranged(branches.batch * branches.count);
   threads.ForEach(arranged.size(), [&](int64_t i) {
-    arranged[i] = Panels(branches.x + i * branches.num_points * branches.channels,
-                         branches.num_points, branches.channels, [](float value) { return value; });
+    Panels points(branches.x + i * n * channels, n, channels, [](float value) { return value; });
+    PerPoint exponents(points.size() * kVectors);
+    for (size_t v = 0; v < exponents.size(); ++v) {
+      Floats sum{};
+      for (int64_t c = 0; c < channels; ++c) {
+        sum += Square(points.at(v / kVectors, c, v % kVectors));
+      }
+      exponents[v].lanes = sum * branches.exponent_scale();
+    }
+    arranged[i] = {std::move(points), std::move(exponents)};
   });
   return arranged;
 }
@@ -37,11 +61,11 @@ std::vector<Panels> Arrange(const Branches& branches, const Threads& threads) {
 // kRows rows of each Gram matrix of one cloud.
 class GramRows {
  public:
-  GramRows(const Branches& branches, const std::vector<Panels>& arranged, int64_t b)
+  GramRows(const Branches& branches, const std::vector<Branch>& arranged, int64_t b)
       : branches_(branches),
-        panels_(&arranged[b * branches.count]),
+        arranged_(&arranged[b * branches.count]),
         x_(branches.x + b * branches.count * branches.num_points * branches.channels),
-        width_(panels_->size() * kVectors),
+        width_(arranged_->exponents.size()),
         entries_(branches.count * kRows * width_) {}
 
   // Vectors in a row.
@@ -59,17 +83,25 @@ class GramRows {
            (j * branches_.num_points + Min(row, branches_.num_points - 1)) * branches_.channels;
   }
 
-  // Computes the rows from `first` on; past the end, the last row repeats.
+  // Computes the rows from `first` on; those past the end are meaningless.
   void Compute(int64_t first) {
     for (int j = 0; j < branches_.count; ++j) {
+      const Panels& panels = arranged_[j].points;
       const float* rows[kRows];
       for (int r = 0; r < kRows; ++r) rows[r] = point(j, first + r);
-      for (int64_t panel = 0; panel < panels_[j].size(); ++panel) {
-        const Panels::Tile tile = panels_[j].SquaredDistances(rows, panel);
+      for (int64_t panel = 0; panel < panels.size(); ++panel) {
+        const Panels::Tile tile = panels.DotProducts(rows, panel);
         for (int r = 0; r < kRows; ++r) {
-          for (int v = 0; v < kVectors; ++v) {
-            at(j, r, panel * kVectors + v) = Exp(tile.rows[r][v] * branches_.exponent_scale());
-          }
+          for (int v = 0; v < kVectors; ++v) at(j, r, panel * kVectors + v) = tile.rows[r][v];
+        }
+      }
+      const Aligned<Floats>* exponents = arranged_[j].exponents.data();
+      const Floats scale = Splat<Floats>(-2 * branches_.exponent_scale());
+      for (int r = 0; r < kRows; ++r) {
+        const float own = exponents[(first + r) / kLanes].lanes[(first + r) % kLanes];
+        Aligned<Floats>* row = &entries_[(j * kRows + r) * width_];
+        for (int64_t v = 0, width = width_; v < width; ++v) {
+          row[v].lanes = Exp(MultiplyAdd(row[v].lanes, scale, exponents[v].lanes + own));
         }
       }
     }
@@ -77,7 +109,7 @@ class GramRows {
 
  private:
   const Branches branches_;
-  const Panels* panels_;
+  const Branch* arranged_;
   const float* x_;
   int64_t width_;
   std::vector<Aligned<Floats>> entries_;
@@ -86,7 +118,7 @@ class GramRows {
 // Calls visit(gram, task, b, first) with the rows from `first` of cloud b, for all rows. Tasks are
 // numbered by cloud and then by row, whatever the number of threads.
 template <typename Visit>
-void ForEachGramRows(const Branches& branches, const std::vector<Panels>& arranged,
+void ForEachGramRows(const Branches& branches, const std::vector<Branch>& arranged,
                      const Threads& threads, Visit visit) {
   const int64_t tasks_per_cloud = DivideUp(branches.num_points, kRowsPerTask);
   threads.ForEach(branches.batch * tasks_per_cloud, [&](int64_t task) {
@@ -101,7 +133,7 @@ void ForEachGramRows(const Branches& branches, const std::vector<Panels>& arrang
 }
 
 // Turns row r of every Gram matrix, which is point `row` of cloud b, into its pulls.
-void MixRow(const HsicGradient& op, const Panels& offsets, int64_t b, int64_t row, int r,
+void MixRow(const HsicGradient& op, const PerPoint* offsets, int64_t b, int64_t row, int r,
             GramRows& gram) {
   const int count = op.branches.count;
   float mixing[kMaxBranches][kMaxBranches], own[kMaxBranches];
@@ -112,12 +144,46 @@ void MixRow(const HsicGradient& op, const Panels& offsets, int64_t b, int64_t ro
   for (int64_t v = 0; v < gram.width(); ++v) {
     Floats centred[kMaxBranches];
     for (int j = 0; j < count; ++j) {
-      centred[j] = gram.at(j, r, v) - own[j] - offsets.at(v / kVectors, j, v % kVectors);
+      centred[j] = gram.at(j, r, v) - own[j] - offsets[j][v].lanes;
     }
     for (int i = 0; i < count; ++i) {
       Floats mixed{};
-      for (int j = 0; j < count; ++j) mixed += mixing[i][j] * centred[j];
+      for (int j = 0; j < count; ++j) {
+        mixed = MultiplyAdd(Splat<Floats>(mixing[i][j]), centred[j], mixed);
+      }
       gram.at(i, r, v) = gram.present(v) ? gram.at(i, r, v) * mixed : Floats{};
+    }
+  }
+}
+
+// Applies `num_rows` rows of branch i's pulls. `rows` are those rows' points.
+void Pull(GramRows& pulls, int i, int num_rows, const Panels& points, const float* rows,
+          int64_t channels, float* gradient) {
+  constexpr int kChannels = 2;  // At a time.
+  float totals[kRows];
+  for (int r = 0; r < kRows; ++r) {
+    Floats total{};
+    for (int64_t v = 0; v < pulls.width(); ++v) total += pulls.at(i, r, v);
+    totals[r] = Sum(total);
+  }
+  for (int64_t first = 0; first < channels; first += kChannels) {
+    const int64_t channel[kChannels] = {first, Min(first + 1, channels - 1)};
+    Floats sums[kRows][kChannels] = {};
+    for (int64_t panel = 0; panel < points.size(); ++panel) {
+      for (int v = 0; v < kVectors; ++v) {
+        for (int r = 0; r < kRows; ++r) {
+          for (int c = 0; c < kChannels; ++c) {
+            sums[r][c] = MultiplyAdd(pulls.at(i, r, panel * kVectors + v),
+                                     points.at(panel, channel[c], v), sums[r][c]);
+          }
+        }
+      }
+    }
+    for (int r = 0; r < kRows; ++r) {
+      for (int c = 0; c < kChannels; ++c) {
+        const int64_t at = r * channels + channel[c];
+        if (r < num_rows) gradient[at] = Sum(sums[r][c]) - totals[r] * rows[at];
+      }
     }
   }
 }
@@ -170,49 +236,23 @@ void Hsic::RunOnCpu<kIsa>(const Threads& threads) const {
 template <>
 void HsicGradient::RunOnCpu<kIsa>(const Threads& threads) const {
   const int64_t count = branches.count, n = branches.num_points, channels = branches.channels;
-  const std::vector<Panels> arranged = Arrange(branches, threads);
-  std::vector<Panels> arranged_offsets;  // Per cloud, with one channel per branch.
-  std::vector<float> transposed(n * count);
-  for (int64_t b = 0; b < branches.batch; ++b) {
-    for (int64_t i = 0; i < count * n; ++i) {
-      transposed[i % n * count + i / n] = offsets[b * count * n + i];
-    }
-    arranged_offsets.emplace_back(transposed.data(), n, count, [](float value) { return value; });
+  const std::vector<Branch> arranged = Arrange(branches, threads);
+  std::vector<PerPoint> arranged_offsets;
+  for (size_t i = 0; i < arranged.size(); ++i) {
+    arranged_offsets.push_back(Tabulate(n, [&](int64_t a) { return offsets[i * n + a]; }));
   }
-
-  ForEachGramRows(
-      branches, arranged, threads, [&](GramRows& pulls, int64_t, int64_t b, int64_t first) {
-        const int num_rows = Min<int64_t>(kRows, n - first);
-        for (int r = 0; r < num_rows; ++r)
-          MixRow(*this, arranged_offsets[b], b, first + r, r, pulls);
-        for (int i = 0; i < count; ++i) {
-          const Panels& panels = arranged[b * count + i];
-          float totals[kRows];
-          for (int r = 0; r < kRows; ++r) {
-            Floats total{};
-            for (int64_t v = 0; v < pulls.width(); ++v) total += pulls.at(i, r, v);
-            totals[r] = Sum(total);
-          }
-          for (int64_t c = 0; c < channels; ++c) {
-            Floats sums[kRows][kVectors] = {};
-            for (int64_t panel = 0; panel < panels.size(); ++panel) {
-              for (int r = 0; r < kRows; ++r) {
-                for (int v = 0; v < kVectors; ++v) {
-                  sums[r][v] += pulls.at(i, r, panel * kVectors + v) * panels.at(panel, c, v);
-                }
-              }
-            }
-            float pulled[kRows];
-            for (int r = 0; r < kRows; ++r) {
-              pulled[r] = Sum(std::accumulate(sums[r], sums[r] + kVectors, Floats{}));
-            }
-            for (int r = 0; r < num_rows; ++r) {
-              gradient[((b * count + i) * n + first + r) * channels + c] =
-                  pulled[r] - totals[r] * pulls.point(i, first + r)[c];
-            }
-          }
-        }
-      });
+  const auto pull_rows = [&](GramRows& gram, int64_t, int64_t b, int64_t first) {
+    const int num_rows = Min<int64_t>(kRows, n - first);
+    for (int r = 0; r < num_rows; ++r) {
+      MixRow(*this, &arranged_offsets[b * count], b, first + r, r, gram);
+    }
+    for (int i = 0; i < count; ++i) {
+      const int64_t start = ((b * count + i) * n + first) * channels;
+      Pull(gram, i, num_rows, arranged[b * count + i].points, branches.x + start, channels,
+           gradient + start);
+    }
+  };
+  ForEachGramRows(branches, arranged, threads, pull_rows);
 }
 
 }  // namespace pointmtl

@@ -183,8 +183,9 @@ __global__ void __launch_bounds__(kThreads, kBranches == kFewBranches ? 2 : 1)
         gram[i].at[r][c] = inside ? gram[i].at[r][c] - kTypicalEntry : 0.0f;
         row_sums[i][r] += gram[i].at[r][c];
 #pragma unroll
-        for (int j = 0; j <= i; ++j)
+        for (int j = 0; j <= i; ++j) {
           products[PairNumber(i, j)] += gram[i].at[r][c] * gram[j].at[r][c];
+        }
       }
     });
   }
@@ -195,8 +196,9 @@ __global__ void __launch_bounds__(kThreads, kBranches == kFewBranches ? 2 : 1)
 #pragma unroll
     for (int r = 0; r < kPatch; ++r) {
       const float sum = SumAcross(row_sums[j][r]);
-      if (PatchColumn() == 0 && j < branches.count && row + r < n)
+      if (PatchColumn() == 0 && j < branches.count && row + r < n) {
         own_sums[int64_t{j} * n + row + r] = sum;
+      }
     }
   }
   __shared__ float of_warp[kWarps][kPairs];
@@ -250,8 +252,9 @@ __global__ void __launch_bounds__(kFinishThreads)
     });
     const double dot =
         WarpTotal(n, [&](int32_t a) { return double{means[i * n + a]} * means[j * n + a]; });
-    if (Lane() == 0)
+    if (Lane() == 0) {
       op.hsic[b * count * count + entry] = op.FromSums(product, dot, overall[i] * overall[j]);
+    }
   }
   __syncthreads();
   for (int j = 0; j < count; ++j) {

@@ -35,8 +35,9 @@ __global__ void __launch_bounds__(kGatherThreads)
 #pragma unroll
     for (int i = 0; i < kIndexLoads; ++i) {
       const int32_t edge = first + i * kGatherThreads;
-      if (points[i] >= begin && points[i] < end)
+      if (points[i] >= begin && points[i] < end) {
         next[edge] = atomicExch(&heads[points[i] - begin], edge);
+      }
     }
   }
   __syncthreads();

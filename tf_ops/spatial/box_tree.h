@@ -134,8 +134,9 @@ class BoxTree {
     const int32_t id = nodes_.size();
     nodes_.emplace_back();
     Node node{};
-    for (int axis = 0; axis < 3; ++axis)
+    for (int axis = 0; axis < 3; ++axis) {
       node.low[axis] = node.high[axis] = Splat<Floats>(kInfinity);
+    }
     for (int lane = 0; lane < num_parts; ++lane) {
       const Part& part = parts[lane];
       for (int axis = 0; axis < 3; ++axis) {

@@ -77,8 +77,9 @@ __device__ __forceinline__ void EncloseNode(const CurveTree& tree, int64_t b, in
   const int32_t child = node * kWarpSize + Lane();
   Box box = Box::Empty();
   if (level == 0) {
-    if (child < tree.num_points)
+    if (child < tree.num_points) {
       box.low = box.high = Fetch(&tree.points[b * tree.num_points + child]);
+    }
   } else if (child < tree.level_size[level - 1]) {
     box = boxes[tree.level_start[level - 1] + child];
   }

@@ -95,8 +95,9 @@ void CheckSearches(int64_t n) {
       const int64_t k = Between(1, Between(0, 1) ? most : std::min<int64_t>(n, 32));
       CheckVariants({"PointmtlKnn", {points, queries}, k}, 0);
     }
-    if (n > 1000 && spread == Spread::kLattice)
+    if (n > 1000 && spread == Spread::kLattice) {
       CheckVariants({"PointmtlKnn", {cloud, cloud}, 3}, 0);
+    }
   }
 }
 

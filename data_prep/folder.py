@@ -421,8 +421,7 @@ def finish_piece(job: tuple[str, tuple[float, float, float], Path]) -> Cloud:
         with np.load(path) as archive:
             chunks.append(Cloud.from_arrays(name, origin, dict(archive)))
         path.unlink()
-    cloud = joined(name, chunks)
-    return dataclasses.replace(cloud, shape_values=geometry.shape_values(cloud.xyz))
+    return joined(name, chunks)
 
 
 def warn_of_gaps(manifest: Manifest, sources: list[Source]) -> None:

@@ -16,23 +16,14 @@ def tf_variable(weight: Any) -> tf.Variable:
     return weight if isinstance(weight, tf.Variable) else weight.value
 
 
-def make_optimizer(name: str, rate: Any, variables: list[Any]) -> Any:
-    """A built Adam or LAMB with TF1's epsilon and no weight decay."""
-    if name == "lamb" and not KERAS_3:
-        import tensorflow_addons as tfa
+def make_lamb(weights: list[Any], rate: Any, epsilon: float) -> tuple[Any, list[tuple[Any, ...]]]:
+    """A built LAMB optimizer without weight decay, and its two moments of each weight."""
+    if KERAS_3:
+        optimizer = keras.optimizers.Lamb(rate, epsilon=epsilon)
+        optimizer.build(weights)
+        return optimizer, list(zip(optimizer._momentums, optimizer._velocities, strict=True))
+    import tensorflow_addons as tfa
 
-        optimizer = tfa.optimizers.LAMB(rate, epsilon=1e-8)
-        optimizer._create_all_weights(variables)
-        return optimizer
-    kind = keras.optimizers.Lamb if name == "lamb" else keras.optimizers.Adam
-    own_xla = {} if KERAS_3 else {"jit_compile": False}
-    optimizer = kind(rate, epsilon=1e-8, **own_xla)
-    optimizer.build(variables)
-    return optimizer
-
-
-def optimizer_moments(optimizer: Any, variables: list[Any]) -> list[tuple[Any, Any]]:
-    """The first and second moment that `optimizer` keeps for each variable."""
-    if hasattr(optimizer, "get_slot"):
-        return [(optimizer.get_slot(v, "m"), optimizer.get_slot(v, "v")) for v in variables]
-    return list(zip(optimizer._momentums, optimizer._velocities, strict=True))
+    optimizer = tfa.optimizers.LAMB(rate, epsilon=epsilon)
+    optimizer._create_all_weights(weights)
+    return optimizer, [(optimizer.get_slot(w, "m"), optimizer.get_slot(w, "v")) for w in weights]

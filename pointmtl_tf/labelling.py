@@ -53,7 +53,7 @@ def label_files(run: runs.Run, sources: Sequence[Path], request: Request, option
             if shapes:
                 classified.append(_classify(model, source, request))
             else:
-                _label(model, source, outputs[number], request)
+                label_file(model, source, outputs[number], request)
         except UserError as error:
             if len(sources) == 1:
                 raise
@@ -91,7 +91,8 @@ def _classify(model: "TrainedModel", source: Path, request: Request) -> tuple[st
     return str(source), int(label), model.classes[label], round(float(confidence), 4)
 
 
-def _label(model: "TrainedModel", source: Path, output: Path, request: Request) -> None:
+def label_file(model: "TrainedModel", source: Path, output: Path, request: Request) -> None:
+    """Writes the labelled copy of one file, and the picture or page that was asked for."""
     io.check_output(source, output)
     output.parent.mkdir(parents=True, exist_ok=True)
     with progress.bar("Labelling", "points") as show:

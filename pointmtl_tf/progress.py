@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ def bar(title: str, unit: str, quiet: bool = False) -> Iterator[Callable[..., No
     terminal = sys.stderr.isatty() and not quiet
     columns = (title, BarColumn(20), TextColumn("{task.description}", markup=False))
     first: tuple[float, int] | None = None
-    printed = time.monotonic()
+    printed = -math.inf
     with Progress(*columns, console=Console(stderr=True), disable=not terminal) as display:
         task = display.add_task("starting", total=None)
 

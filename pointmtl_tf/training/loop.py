@@ -6,6 +6,7 @@ import json
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -92,15 +93,21 @@ class Trainer:
 
     def train(self) -> None:
         """Runs the remaining updates, then writes the weights and the history."""
-        self._restore()
-        self._check_hosts_agree()
+        newest = checkpoints.load_newest(self._run.checkpoints)
+        if newest:
+            self._journal = Journal(**json.loads(newest[1].pop("journal").tobytes()))
         journal, quiet = self._journal, not self._writer
         with (
             runtime.naming_memory_flags(),
-            self.batches() as batches,
+            self._batches() as batches,
             self._tensorboard(),
             progress.bar("Training", "updates", quiet) as show,
         ):
+            # XLA's disk cache knows a program by a name that counts the ops run before its
+            # tracing. Tracing first gives a resumed run the name of a fresh one.
+            self._steps.get_concrete_function(batches, tf.constant(0))
+            self._restore(newest)
+            self._check_hosts_agree()
             saved, first = time.monotonic(), journal.step
             while journal.step < self._total:
                 self._advance(batches, timed=journal.step > first)
@@ -116,7 +123,7 @@ class Trainer:
                 self._run.weights, self._average or self._finite(self._labeller.weights)
             )
 
-    def batches(self) -> contextlib.AbstractContextManager[Any]:
+    def _batches(self) -> contextlib.AbstractContextManager[Any]:
         """An iterator over this run's batches from the current step, for `run_steps`."""
         total = None if self._settings.minutes else self._total
         task, step = self._run.card.data.task, self._journal.step
@@ -188,14 +195,12 @@ class Trainer:
         arrays["journal"] = np.frombuffer(journal, np.uint8)
         checkpoints.save(self._run.checkpoints, self._journal.step, arrays)
 
-    def _restore(self) -> None:
-        newest = checkpoints.load_newest(self._run.checkpoints)
+    def _restore(self, newest: tuple[Path, runs.Arrays] | None) -> None:
         if newest is None:
             if self._run.card.init_from:
                 start_from(runs.open_run(self._run.card.init_from), self._labeller)
             return
         path, arrays = newest
-        self._journal = Journal(**json.loads(arrays.pop("journal").tobytes()))
         averaged = [name for name in arrays if name.startswith("average/")]
         self._average = {name.removeprefix("average/"): arrays.pop(name) for name in averaged}
         weights.assign(self.step.state, arrays, path)

@@ -11,7 +11,7 @@ from pointmtl_tf.layers.base import float32
 from pointmtl_tf.models import weights
 from pointmtl_tf.models.labeller import Labeller
 from pointmtl_tf.models.preparation import Tensors
-from pointmtl_tf.training import schedules
+from pointmtl_tf.training import optimizers, schedules
 
 TERMS = ("task_loss", "sic_loss", "accuracy")
 """What a step measures. `sic_loss` includes lambda, and `accuracy` is a share of the batch."""
@@ -42,8 +42,9 @@ class Step:
         self._kernels = [compat.tf_variable(w) for n, w in trained.items() if n.endswith("kernel")]
         self.total_steps = tf.Variable(float(total_steps), trainable=False)
         self.rate = schedules.LearningRate(settings, self.total_steps)
-        self._optimizer = compat.make_optimizer(settings.optimizer, self.rate, self._variables)
-        self._count = compat.tf_variable(self._optimizer.iterations)
+        kind = optimizers.Lamb if settings.optimizer == "lamb" else optimizers.Adam
+        self._optimizer = kind(self._variables, self.rate)
+        self._count = self._optimizer.count
         # Half-precision gradients underflow unless the loss is scaled up.
         half = labeller.network.compute_dtype == "float16"
         self._loss_scale = tf.Variable(2.0**15, trainable=False) if half else None
@@ -53,8 +54,7 @@ class Step:
                 layer.synchronized = settings.sync_bn and settings.num_devices > 1
 
         self.state = {f"weights/{name}": w for name, w in labeller.weights.items()}
-        moments = compat.optimizer_moments(self._optimizer, self._variables)
-        for name, (first, second) in zip(trained, moments, strict=True):
+        for name, (first, second) in zip(trained, self._optimizer.moments, strict=True):
             self.state |= {f"first_moment/{name}": first, f"second_moment/{name}": second}
         self.state |= {"step": self._count, "total_steps": self.total_steps}
         if half:
@@ -78,15 +78,14 @@ class Step:
             gradients, terms = self._gradients(batch, labelled)
         else:
             gradients, terms = self._accumulated(batch, labelled)
+        gradients = self._total(gradients)
         if settings.clip_norm:
-            norm = tf.linalg.global_norm(self._total(gradients))
-            gradients, _ = tf.clip_by_global_norm(gradients, settings.clip_norm, use_norm=norm)
+            gradients, _ = tf.clip_by_global_norm(gradients, settings.clip_norm)
         if settings.weight_decay:
             kept = 1 - settings.weight_decay * self.rate(self._count)
-            with tf.control_dependencies([terms]):
-                for kernel in self._kernels:
-                    kernel.assign(kernel * kept)
-        self._optimizer.apply_gradients(list(zip(gradients, self._variables, strict=True)))
+            for kernel in self._kernels:
+                kernel.assign(kernel * kept)
+        self._optimizer.apply(gradients)
         return terms
 
     def _total(self, values: Any) -> Any:
@@ -119,7 +118,9 @@ class Step:
             targets = truth * (1 - smoothing) + smoothing / logits.shape[-1]
             errors = -tf.reduce_sum(targets * tf.nn.log_softmax(logits), -1)
             task = tf.reduce_sum(errors * tf.reduce_sum(truth * self._class_weights, -1)) / labelled
-            sic = sum(self._labeller.network.losses, tf.zeros([]))
+            # Replicas that wait for each other's batch statistics share Keras 3's list of losses.
+            own = [term for term in self._labeller.network.losses if term.device == logits.device]
+            sic = sum(own, tf.zeros([]))
             sic /= settings.num_devices * settings.accumulate
             loss = (task + sic) * (1.0 if self._loss_scale is None else self._loss_scale)
         gradients = tape.gradient(loss, variables, unconnected_gradients="zero")

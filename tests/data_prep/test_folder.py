@@ -31,7 +31,7 @@ def test_any_ids_become_classes_and_whole_files_are_held_out(scans, convert):
     manifest = dataset.manifest
     assert (manifest.label_ids, manifest.classes[-1]) == ((2, 6, 9, 64), "class_64")
     assert [len(names) for names in manifest.splits.values()] == [4, 1]
-    assert dataset.fields == {"shape_values"}
+    assert not dataset.fields
     for cloud in dataset.clouds("train", "val"):
         np.testing.assert_allclose(rows_of(cloud, manifest), scan(int(cloud.name[5])), 0, 1e-6)
 

@@ -1,0 +1,171 @@
+"""Times whole commands with PointMTL at its S3DIS size: train, evaluate, serve and predict.
+
+    python benchmarks/commands.py --data_dir=data/s3dis --steps=2000 --points=1000000,10000000
+
+Without --data_dir it uses the generated rooms, whose blocks are sparser than real ones.
+"""
+
+import functools
+import multiprocessing
+import os
+import re
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from pointmtl_tf import command, paths, protocol, recipes, runs
+from pointmtl_tf.data import samples
+from pointmtl_tf.data.cloud import Manifest
+from pointmtl_tf.errors import UserError
+
+SHOWN: dict[str, Any] = {"module_name": command.MODULE}
+DENSITY = 11  # Points per square metre of an airborne survey.
+
+
+def train(data_dir: Path, run_dir: Path, steps: int, until: str | None = None) -> dict[str, float]:
+    """Runs the main job; returns when each stage first and last printed, in seconds."""
+    script = paths.bundled("experiments") / "s3dis_area5.py"
+    paper = recipes.POINTMTL_S3DIS
+    undone = paper.changes_from(recipes.small(paper)) | {"max_steps": steps}
+    typed = [f"--{protocol.flag(name, value)}" for name, value in undone.items()]
+    arguments = [sys.executable, script, f"--data_dir={data_dir}", f"--run_dir={run_dir}", *typed]
+    began, seen = time.monotonic(), dict[str, float]()
+    with subprocess.Popen(
+        arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as job:
+        assert job.stdout
+        for line in job.stdout:
+            if stage := re.match("Training|Evaluating|Exporting|Report", line):
+                seen.setdefault(f"first {stage[0]}", time.monotonic() - began)
+                seen[stage[0]] = time.monotonic() - began
+            if until in seen:
+                job.kill()
+                return seen
+    if job.returncode:
+        raise UserError(f"The main job failed: {line}")
+    return seen
+
+
+def time_training(data_dir: Path, scratch: Path, steps: int) -> None:
+    """A run with an empty compilation cache, then the start of another with a full one."""
+    cold = train(data_dir, scratch / "run", steps)
+    warm = train(data_dir, scratch / "again", steps, until="Training")
+    run = runs.open_run(scratch / "run")
+    history, scores = runs.read_json(run.history), run.read_metrics()
+    print(history["device"])
+    print(f"First updates: {cold['first Training']:.0f} s cold, {warm['Training']:.0f} s warm")
+    print(f"Training loop: {history['step_ms']:.2f} ms an update")
+    seconds = cold["Evaluating"] - cold["Training"]
+    print(f"Evaluation, compiling included: {seconds:.1f} s for {scores['scored']:,} points")
+    print(f"Export, check and report: {cold['Report'] - cold['Exporting']:.1f} s", flush=True)
+
+
+def time_exports(run_dir: Path) -> None:
+    """Both exports on a batch of 8 raw blocks of 4,096 points."""
+    import tensorflow as tf
+    import timing
+
+    from pointmtl_tf import export
+    from pointmtl_tf.models.preparation import random_batch
+    from pointmtl_tf.options import Options
+    from pointmtl_tf.predict import Predictor
+
+    run = runs.open_run(run_dir)
+    fast = run_dir / "with_ops"
+    export.export(Predictor.load(run, Options(jit_compile=False)), run, fast, custom_ops=True)
+    batch = random_batch(run.card.recipe, "scene", 8)
+    batch |= {"xyz": batch["xyz"].astype(float), "floor": np.zeros(8)}
+    inputs = {name: tf.constant(array) for name, array in batch.items()}
+    for name, folder in (("portable", run.export), ("custom ops", fast)):
+        model = tf.saved_model.load(str(folder))
+        serve = functools.partial(model.signatures["with_shape_values"], **inputs)
+        print(f"SavedModel, {name}: {timing.median_ms(serve):.1f} ms a batch", flush=True)
+
+
+def write_survey(path: Path, points: int) -> Path:
+    """A square of rolling ground with flat-roofed blocks on it, flown in strips."""
+    import laspy
+
+    header = laspy.LasHeader(point_format=3)
+    header.offsets, header.scales = [870_000, 6_618_000, 0], [0.01] * 3
+    rng, side = np.random.default_rng(0), (points / DENSITY) ** 0.5
+    with laspy.open(path, "w", header=header) as writer:
+        for start in range(0, points, 1_000_000):
+            rows = np.arange(start, min(points, start + 1_000_000))
+            x, y = (rows + rng.random(len(rows))) / points * side, rng.random(len(rows)) * side
+            record = laspy.ScaleAwarePointRecord.zeros(len(rows), header=header)
+            record.x, record.y = x + header.offsets[0], y + header.offsets[1]
+            record.z = 200 + 5 * np.sin(x / 50) + 8 * ((x % 40 < 12) & (y % 40 < 12))
+            record.red, record.green, record.blue = rng.integers(65536, size=(3, len(rows)))
+            writer.write_points(record)
+    return path
+
+
+def time_prediction(scratch: Path, sizes: list[int]) -> None:
+    """LAZ to LAZ with the default network for users' scenes; its speed needs no training."""
+    import laspy
+
+    from pointmtl_tf import labelling, runtime
+    from pointmtl_tf.models import weights
+    from pointmtl_tf.models.labeller import Labeller
+    from pointmtl_tf.options import Options
+    from pointmtl_tf.trained import TrainedModel
+
+    splits: dict[str, tuple[str, ...]] = {"train": ("",), "val": ("",)}
+    data = Manifest("folder", "scene", ("ground", "roof"), splits, (2, 6), block_size=22.0)
+    recipe = recipes.for_data(data, {"rgb"}, "pointmtl", None)
+    run = runs.Run(scratch / "survey", runs.Card(recipe, data, "", ""))
+    runtime.start(Options())
+    runs.write_arrays(run.weights, weights.read_values(Labeller(recipe, data).weights))
+    model, output = TrainedModel(run), scratch / "labelled.laz"
+    model.predict(np.eye(3), np.eye(3))  # Compiles.
+    for size in sizes:
+        source, began = write_survey(scratch / "survey.laz", size), time.monotonic()
+        labelling.label_file(model, source, output, labelling.Request())
+        seconds = time.monotonic() - began
+        with laspy.open(output) as written:
+            if written.header.point_count != size:
+                raise UserError(f"{output} lacks points.")
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(
+            f"predict, {size:,} points: {seconds:.1f} s, {size / seconds:,.0f}/s, peak {peak:.1f} GB",
+            flush=True,
+        )
+
+
+def main() -> None:
+    data_dir = flags.DEFINE_string("data_dir", None, "Prepared S3DIS.", **SHOWN)
+    steps = flags.DEFINE_integer("steps", 20, "Updates to time; 0 times only predict.", **SHOWN)
+    points = flags.DEFINE_list("points", "1000000", "Sizes of the scans to label.", **SHOWN)
+
+    def run() -> None:
+        data = Path(data_dir.value or samples.ensure("s3dis"))
+        context = multiprocessing.get_context("spawn")
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool,
+        ):
+            scratch = Path(folder)
+            (scratch / "build").mkdir()  # The built ops, but no compiled programs.
+            (paths.home() / "build/ops").mkdir(parents=True, exist_ok=True)
+            (scratch / "build/ops").symlink_to(paths.home() / "build/ops")
+            os.environ["POINTMTL_HOME"] = folder
+            if steps.value:
+                time_training(data, scratch, steps.value)
+                pool.submit(time_exports, scratch / "run").result()
+            if points.value:
+                pool.submit(time_prediction, scratch, list(map(int, points.value))).result()
+
+    command.run(run, __doc__)
+
+
+if __name__ == "__main__":
+    main()

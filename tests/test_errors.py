@@ -1,0 +1,50 @@
+"""Mistakes on the command line: one line each, before TensorFlow is loaded."""
+
+import pytest
+
+from pointmtl_tf import paths
+from pointmtl_tf.data import samples
+from tests import tiny
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("reproduce s3dis_area5 --lambda_sic=-1", "lambda_sic must be a finite number, at least 0"),
+        ("reproduce s3dis_area5 --lambda_sic=nan", "lambda_sic must be a finite number"),
+        ("reproduce s3dis_area5 --lamda_sic=0.6", "Did you mean: lambda_sic"),
+        ("reproduce s3dis_area5 lambda_sic=0.6", "write flags as --name=value"),
+        ("reproduce s3dis_area5 --data_dir=/no/such", "There is no folder /no/such"),
+        ("reproduce s3dis_area5 --model=mfnet --lambda_sic=1", "does not apply to mfnet_s"),
+        ("reproduce s3dis_area5 --num_neighbors=200", "the smallest level that is searched"),
+        ("reproduce s3dis_area5 --level_sizes=a,b", "--level_sizes takes int values"),
+        ("reproduce s3dis_area5 --features=colour", "--features takes xyz, height, rgb"),
+        ("reproduce s3dis_area5 --features=normals", "needs normals"),
+        ("reproduce s3dis_area5 --test_splits=Area_1", "cannot serve to both train and test"),
+        ("reproduce s3dis_area5 --test_splits=Area_9", "has no split 'Area_9'"),
+        ("reproduce s3dis_area5 --batch_size=6 --accumulate=4", "must be a multiple of"),
+        ("reproduce pointmtl_sizes --num_transforms=2", "varies --num_transforms itself"),
+        ("reproduce pointmtl_modules --rows=z", "There is no row 'z'"),
+        ("reproduce table_1", "takes one of these names"),
+        ("train", "--data_dir is required"),
+        ("predict --run_dir=/no/such scan.laz", "there is no such folder"),
+        ("report /no/such", "There is no folder"),
+        ("fit", "There is no command 'fit'"),
+    ],
+)
+def test_one_clear_line(pointmtl, arguments, message):
+    usage = any(words in message for words in ("Did you", "names", "required", "no command"))
+    (line,) = pointmtl(*arguments.split(), status=2 if usage else 1).splitlines()
+    assert line.startswith("Error: ") and message in line
+
+
+def test_another_datasets_folder_is_refused(pointmtl):
+    data = f"--data_dir={samples.ensure('s3dis')}"
+    assert "holds s3dis; this needs scannet" in pointmtl("reproduce", "scannet", data, status=1)
+
+
+@pytest.mark.parametrize(("flag", "status"), [("--help", 0), ("--lambda_sic=-1", 1)])
+def test_help_and_flag_errors_load_no_tensorflow(flag, status):
+    script = paths.bundled("experiments") / "s3dis_area5.py"
+    output = tiny.finish(tiny.start("-X", "importtime", script, flag), status)
+    assert "lambda_sic" in output and "absl.flags" in output and "tensorflow" not in output

@@ -1,0 +1,192 @@
+"""Resume, refusals, faults and distribution."""
+
+import dataclasses
+import errno
+import json
+import os
+import socket
+
+import numpy as np
+import pytest
+
+from pointmtl_tf import recipes, runs
+from pointmtl_tf.config import Training
+from pointmtl_tf.errors import UserError
+from pointmtl_tf.training import checkpoints, optimizers, schedules
+from pointmtl_tf.training.loop import Trainer
+from pointmtl_tf.training.step import Step
+from tests import tiny
+
+ALWAYS_SAVING = dataclasses.replace(tiny.NO_XLA, checkpoint_seconds=0)
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    return tiny.terraces(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="module")
+def recipe(dataset):
+    modern = recipes.for_data(dataset.manifest, dataset.fields, "pointmtl", None)
+    return tiny.shrink(modern, max_steps=6, average_weights=0.6, block_size=1.0)
+
+
+def train(path, recipe, dataset, options=ALWAYS_SAVING):
+    with runs.claim(path, runs.Card.of(recipe, dataset)) as run:
+        Trainer(run, dataset, options).train()
+    return run
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, recipe, dataset):
+    return train(tmp_path_factory.mktemp("run"), recipe, dataset)
+
+
+def test_a_full_disk_and_a_damaged_checkpoint_resume_to_the_same_run(
+    tmp_path, monkeypatch, recipe, unbroken
+):
+    # The test labels are shuffled too, and must make no difference.
+    dataset = tiny.terraces(tmp_path / "data", np.random.default_rng(0).permutation)
+    sync, folder = os.fsync, tmp_path / "run/checkpoints"
+
+    def fill_disk(descriptor):
+        if (folder / "step-000000005.npz").exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*step-000000006"):
+        patch.setattr(os, "fsync", fill_disk)
+        train(tmp_path / "run", recipe, dataset)
+    older, newest = sorted(folder.iterdir())
+    assert older.name == "step-000000004.npz"
+    newest.write_bytes(newest.read_bytes()[:1000])
+    run = train(tmp_path / "run", recipe, dataset)
+    np.testing.assert_equal(runs.read_arrays(run.weights), runs.read_arrays(unbroken.weights))
+    assert runs.read_json(run.history)["curve"] == runs.read_json(unbroken.history)["curve"]
+
+
+def test_conflicts_are_refused(tmp_path, recipe, dataset, unbroken):
+    with pytest.raises(UserError, match=r"lambda_sic was 0\.6, not 0\.1"):
+        train(unbroken.path, recipe.replace(lambda_sic=0.1), dataset)
+    with pytest.raises(UserError, match="the data differs"):
+        train(unbroken.path, recipe, tiny.terraces(tmp_path / "data", np.flip))
+    with (
+        runs.claim(unbroken.path, unbroken.card),
+        pytest.raises(UserError, match="Another process"),
+    ):
+        train(unbroken.path, recipe, dataset)
+    with pytest.raises(UserError, match="holds files that are not a run"):
+        train(tmp_path, recipe, dataset)
+
+
+def test_the_folder_name_follows_the_settings_and_the_data(tmp_path, recipe, dataset):
+    other = tiny.terraces(tmp_path, np.flip)
+    pairs = [(recipe, dataset), (recipe.replace(gsf=False), dataset), (recipe, other)]
+    assert len({runs.Card.of(*pair).folder_name() for pair in pairs * 2}) == 3
+
+
+def test_a_nan_names_its_term_and_keeps_the_last_good_checkpoint(
+    tmp_path, monkeypatch, recipe, dataset
+):
+    terms = iter([[1, 0.1, 0.5], [1, 0.1, 0.5], [1, np.nan, 0.5]])
+    monkeypatch.setattr(Trainer, "run_steps", lambda *_: np.array([next(terms)]))
+    with pytest.raises(UserError, match="sic_loss is not finite at update 3"):
+        train(tmp_path, recipe, dataset)
+    assert checkpoints.load_newest(tmp_path / "checkpoints")[0].name == "step-000000002.npz"
+
+
+def test_running_out_of_memory_names_the_flags(tmp_path, monkeypatch, recipe, dataset):
+    import tensorflow as tf
+
+    monkeypatch.setattr(Step, "_update", lambda _, batch: tf.random.uniform([1 << 45])[:3])
+    with pytest.raises(UserError, match=r"Out of memory.*--accumulate.*--batch_size"):
+        train(tmp_path, recipe, dataset)
+
+
+def test_a_time_budget_ends_with_the_whole_schedule(tmp_path, recipe, dataset):
+    run = train(tmp_path, recipe.replace(max_steps=None, minutes=0.02), dataset, tiny.NO_XLA)
+    history = runs.read_json(run.history)
+    stored = checkpoints.load_newest(run.checkpoints)[1]
+    assert history["steps"] == stored["total_steps"] == stored["step"]
+    assert history["curve"][-1]["learning_rate"] < recipe.training.learning_rate / 4
+
+
+def test_adam_is_keras_adam_with_the_epsilon_of_tf1():
+    import keras
+    import tensorflow as tf
+
+    ours, theirs = tf.Variable([1.0, 2.0]), tf.Variable([1.0, 2.0])
+    adam, oracle = optimizers.Adam([ours], lambda _: 0.1), keras.optimizers.Adam(0.1, epsilon=1e-8)
+    for gradient in tf.constant([[1.0, 1e-8], [-3.0, 2e-8], [0.5, 0.0]]):
+        adam.apply([gradient])
+        oracle.apply_gradients([(gradient, theirs)])
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+
+
+def test_the_papers_schedules_count_samples():
+    settings = Training(batch_size=8)
+    rate = schedules.LearningRate(settings, None)
+    steps = (0, 37_499, 37_500, 75_000, 10**6)
+    assert [float(rate(step)) for step in steps] == pytest.approx([1e-3, 1e-3, 5e-4, 2.5e-4, 1e-5])
+    momenta = [float(schedules.bn_momentum(settings, step)) for step in steps]
+    assert momenta == pytest.approx([0.5, 0.5, 0.75, 0.875, 0.99])
+    counts = np.array([800, 100, 0])
+    assert schedules.class_weights("cube_root", counts)[:2] == pytest.approx([1, 2])
+    assert schedules.class_weights("inverse", counts)[2] == pytest.approx(50)
+
+
+TRAIN = """
+import sys
+from pathlib import Path
+from pointmtl_tf import options, pipeline, runs
+from pointmtl_tf.data import store
+from pointmtl_tf.training.loop import Trainer
+run = runs.open_run(sys.argv[1])
+dataset = store.open_dataset(run.card.data_dir)
+Trainer(run, dataset, options.Options(jit_compile=False), pipeline._is_first_host()).train()
+"""
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_two_replicas_match_one_device(tmp_path, recipe, dataset, unbroken, hosts):
+    shared = runs.Card.of(recipe.replace(num_devices=2, sync_bn=True), dataset)
+    with runs.claim(tmp_path, shared) as run:
+        cluster = {"worker": [free_address() for _ in range(hosts)]} if hosts > 1 else {}
+        configs = [
+            {"cluster": cluster, "task": {"type": "worker", "index": n}} for n in range(hosts)
+        ]
+        workers = [
+            tiny.start("-c", TRAIN, tmp_path, TF_CONFIG=json.dumps(own), CUDA_VISIBLE_DEVICES="")
+            for own in configs
+        ]
+        for worker in workers:
+            tiny.finish(worker)
+    ours, expected = (runs.read_json(own.history)["curve"] for own in (run, unbroken))
+    for point, other in zip(ours, expected, strict=True):
+        assert point["task_loss"] == pytest.approx(other["task_loss"], rel=2e-3)
+        assert point["sic_loss"] == pytest.approx(other["sic_loss"], rel=2e-3)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "lamb"])
+def test_accumulating_two_equal_parts_is_one_step_on_a_part(recipe, dataset, optimizer):
+    import tensorflow as tf
+
+    from pointmtl_tf.models.labeller import Labeller
+    from tests.models.test_networks import batch_for
+
+    recipe = recipe.replace(optimizer=optimizer, weight_decay=0.0)
+    batch, moments = batch_for(recipe, "scene"), []
+    batch["labels"] = tf.cast(batch["labels"], tf.int16)
+    for parts in (1, 2):
+        labeller = Labeller(recipe.replace(accumulate=parts), dataset.manifest)
+        step = Step(labeller, np.ones(2, np.float32), 6, False)
+        terms = step.run({name: tf.concat([values] * parts, 0) for name, values in batch.items()})
+        moments.append((terms, step.state["first_moment/stem/linear/kernel"].numpy()))
+    for one, other in zip(*moments, strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-3, atol=1e-7)

@@ -32,7 +32,7 @@ DENSITY = 11  # Points per square metre of an airborne survey.
 
 def train(data_dir: Path, run_dir: Path, steps: int, until: str | None = None) -> dict[str, float]:
     """Runs the main job; returns when each stage first and last printed, in seconds."""
-    script = paths.bundled("experiments") / "s3dis_area5.py"
+    script = str(paths.bundled("experiments") / "s3dis_area5.py")
     paper = recipes.POINTMTL_S3DIS
     undone = paper.changes_from(recipes.small(paper)) | {"max_steps": steps}
     typed = [f"--{protocol.flag(name, value)}" for name, value in undone.items()]
@@ -135,10 +135,7 @@ def time_prediction(scratch: Path, sizes: list[int]) -> None:
             if written.header.point_count != size:
                 raise UserError(f"{output} lacks points.")
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(
-            f"predict, {size:,} points: {seconds:.1f} s, {size / seconds:,.0f}/s, peak {peak:.1f} GB",
-            flush=True,
-        )
+        print(f"predict, {size:,} points: {size / seconds:,.0f}/s, peak {peak:.1f} GB", flush=True)
 
 
 def main() -> None:

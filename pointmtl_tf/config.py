@@ -215,6 +215,7 @@ class Training(Settings):
 
     epochs: int = setting(50, "Passes over the training samples.", 1)
     max_steps: int | None = setting(None, "Train for this many updates instead of --epochs.", 1)
+    min_steps: int = setting(0, "Fewest updates, where --epochs of a small set are too few.", 0)
     minutes: float | None = setting(
         None, "Train for this long instead of --epochs, with the schedule fitted to it.", 0.01
     )

@@ -276,11 +276,12 @@ def _fitted(recipe: Recipe, manifest: Manifest, fields: Collection[str]) -> Reci
         raise UserError(f"The data needs the splits train and val; it has {list(manifest.splits)}.")
     optional: tuple[Feature, ...] = ("rgb", "intensity", "normals")
     present = [name for name in optional if name in fields and name not in manifest.estimated]
-    recipe = recipe.replace(train_splits=("train",), test_splits=(held_out,))
+    recipe = recipe.replace(train_splits=("train",), test_splits=(held_out,), min_steps=1000)
     if manifest.task != "scene":
         return recipe.replace(features=("xyz", *present), first_rows=False, test_points=None)
     block = manifest.block_size or 1.0
     recipe = recipe.replace(frame="lowest", unit=block, class_weights="cube_root")
+    recipe = recipe.replace(jitter=min(0.001, recipe.augmentation.jitter))  # In blocks, not metres.
     if isinstance(recipe.sampling, Columns):
         return recipe.replace(
             features=("height", *present),

@@ -90,7 +90,8 @@ def sections_of(recipes: Iterable[Recipe]) -> list[type]:
 def override(recipe: Recipe, typed: dict[str, Any]) -> Recipe:
     """Applies typed settings. Any length that was typed replaces the recipe's own."""
     lengths = {"epochs", "max_steps", "minutes"} & typed.keys()
-    return recipe.replace(**({"max_steps": None, "minutes": None} if lengths else {}) | typed)
+    cleared = {"max_steps": None, "min_steps": 0, "minutes": None} if lengths else {}
+    return recipe.replace(**cleared | typed)
 
 
 class OptionFlags(SettingFlags):

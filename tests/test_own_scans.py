@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import laspy
 import numpy as np
@@ -26,7 +27,8 @@ import numpy as np, tensorflow as tf
 if len(sys.argv) > 4:
     tf.load_op_library(sys.argv[4])
 model = tf.saved_model.load(sys.argv[1])
-found = model.signatures["serving_default"](**{k: tf.constant(v) for k, v in np.load(sys.argv[2]).items()})
+inputs = {name: tf.constant(array) for name, array in np.load(sys.argv[2]).items()}
+found = model.signatures["serving_default"](**inputs)
 names = model.signatures["metadata"]()["class_names"].numpy().astype(str)
 np.savez(sys.argv[3], names=names, **found)
 """
@@ -164,6 +166,9 @@ def test_an_export_takes_any_size_and_refuses_bad_requests(run_dir):
         scores = serve(SCAN.xyz[None, :count], SCAN.rgb[None, :count])["probabilities"]
         np.testing.assert_allclose(scores.numpy().sum(-1), np.ones((1, count)), atol=1e-5)
     xyz, rgb = SCAN.xyz[None], SCAN.rgb[None]
+    with ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(lambda _: serve(xyz, rgb)["probabilities"].numpy(), range(8)))
+    assert all((reply == replies[0]).all() for reply in replies)
     for request, message in [
         ((xyz[:, :0], rgb[:, :0]), "holds no points"),
         ((xyz * np.nan, rgb), "holds NaN"),

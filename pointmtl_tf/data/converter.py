@@ -9,7 +9,7 @@ from typing import Any
 from absl import flags
 
 from pointmtl_tf import command, paths
-from pointmtl_tf.data import store
+from pointmtl_tf.data import archives, store
 from pointmtl_tf.errors import UserError
 
 
@@ -22,7 +22,7 @@ def run(
 ) -> None:
     """Runs a converter as a command; each of its own `options` becomes a keyword argument."""
     shown: dict[str, Any] = {"module_name": command.MODULE}
-    raw_dir = flags.DEFINE_string("raw_dir", None, "The folder of raw files.", **shown)
+    raw_dir = flags.DEFINE_string("raw_dir", None, "The raw files: a folder, zip or tar.", **shown)
     default = str(paths.home() / "data" / dataset)
     data_dir = flags.DEFINE_string("data_dir", default, "The folder to write.", **shown)
     workers = flags.DEFINE_integer(
@@ -34,9 +34,10 @@ def run(
             name = "data_dir" if raw_dir.value else "raw_dir"
             raise UserError(f"--{name} must name a folder; --help says what it holds.")
         logging.basicConfig(format="Warning: %(message)s")
-        folders = (Path(flag.value).expanduser() for flag in (raw_dir, data_dir))
+        raw, data = (Path(flag.value).expanduser() for flag in (raw_dir, data_dir))
         keywords = {flag.name: flag.value for flag in (workers, *options)}
-        print(summary(convert(*folders, **keywords)))
+        with archives.unpacked(raw, beside=data) as folder:
+            print(summary(convert(folder, data, **keywords)))
 
     command.run(main, doc, argv)
 

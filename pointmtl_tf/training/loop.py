@@ -74,8 +74,8 @@ class Trainer:
         counts = metrics.count_labels(map(self._labels, self._sampler.clouds), len(data.classes))
         if not counts.any():
             raise UserError(f"No point of {', '.join(recipe.train_splits)} has a label.")
-        per_epoch = self._sampler.epoch_size / settings.batch_size
-        self._total = settings.max_steps or max(1, int(settings.epochs * per_epoch))
+        by_epochs = settings.epochs * self._sampler.epoch_size // settings.batch_size
+        self._total = settings.max_steps or max(1, settings.min_steps, by_epochs)
         if settings.minutes:
             self._total = round(settings.minutes * 3000)  # Replaced as soon as steps are timed.
         self._interval = int(np.clip(self._total // _LOG_POINTS, 1, 1000))

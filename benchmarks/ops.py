@@ -26,7 +26,7 @@ PEERS = flags.DEFINE_bool("peers", True, "Also time the twins and other librarie
 SCANS = flags.DEFINE_list("scans", [], "Add rows on these .npy or text files of x, y, z.")
 SECONDS = flags.DEFINE_float("seconds", 0.3, "How long to repeat each measurement.", lower_bound=0)
 
-MOST_TWIN_WORK = {"CPU": 6e8, "GPU": 2e10}
+MOST_TWIN_WORK = {"CPU": 6e8, "GPU": 5e9}
 QUEUE_BELOW_MS = 2.0
 TOLERANCE = 1e-4
 
@@ -71,7 +71,7 @@ def expected_results(problem: op_cases.Problem, device: str) -> list[list[np.nda
 
 @functools.cache
 def gpu_delay() -> timing.Call:
-    """Keeps one GPU block busy for some tens of milliseconds."""
+    """Keeps one GPU block busy for over ten milliseconds."""
     problem = op_cases.fps(1, 100_000, 25_000)
     return traced(problem.function, problem.inputs)
 

@@ -41,6 +41,7 @@ def queued_ms(call: Call, delay: Call, repeats: int = 20) -> float:
 
     A call from Python takes longer than a short kernel. So the calls are issued while the GPU is
     busy with `delay`, which must outlast issuing them, and the time of `delay` is subtracted.
+    The result is only as steady as `delay` is, divided by `repeats`.
     """
 
     def delayed(count: int) -> float:

@@ -104,6 +104,20 @@ def compile_all(units: Sequence[Unit], toolchain: Toolchain, folder: Path) -> li
     return objects
 
 
+def build_program(source: Path, toolchain: Toolchain, extra_flags: Sequence[str] = ()) -> Path:
+    """Builds a program that runs the kernels through `bindings/standalone.h`."""
+    cuda = toolchain.cuda
+    compiler = (cuda.nvcc, "-x", "cu") if cuda else (*toolchain.cxx, *extra_flags)
+    main = Unit(source, (*compiler, "-std=c++17", "-O1", "-I.", *feature_flags(toolchain)))
+    folder = paths.home() / "build" / "ops" / f"{source.stem}-{'cuda' if cuda else 'cpu'}"
+    linked = compile_all(
+        [main, *kernel_units(toolchain, extra_flags)], toolchain, folder / "objects"
+    )
+    link = [*toolchain.cxx, *extra_flags, "-pthread", *map(str, linked)]
+    produce([*link, *cuda_link_flags(toolchain)], folder / source.stem)
+    return folder / source.stem
+
+
 def produce(command: Sequence[str], output: Path) -> None:
     """Runs a compiler or linker, so that `output` is either complete or untouched."""
     partial = output.with_name(f"{output.name}.{os.getpid()}.partial")

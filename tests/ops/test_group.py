@@ -90,16 +90,28 @@ def test_an_index_outside_the_cloud_is_an_error_on_the_cpu(index):
         Runner("CPU", "eager", "kernel")(ops.group, np.ones((1, 3, 2), np.float32), [[[index]]])
 
 
+@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16], ids=lambda dtype: dtype.name)
+@pytest.mark.parametrize("xla_scatter", ["0", "1"])
 @pytest.mark.parametrize("device", DEVICES)
-def test_an_index_outside_the_cloud_is_clamped_under_xla(device):
+def test_both_xla_lowerings_clamp_an_index_outside_the_cloud(
+    device, xla_scatter, dtype, monkeypatch
+):
     if not ops.library.can_compile():
         pytest.skip("The kernels have no XLA lowering on this TensorFlow.")
-    features, upstream, _ = example(2, 3, 1, 2, 4)
-    indices = np.int32([[[-1, 3]], [[7, -9]]])
+    monkeypatch.setenv("POINTMTL_XLA_SCATTER", xla_scatter)
+    features, upstream, _ = example(2, 3, 1, 3, 4, dtype)
+    indices = np.int32([[[-1, 3, 2]], [[7, -9, 1]]])
     run = Runner(device, "xla", "kernel")
     grouped, gradient = run(with_gradient(ops.group), features, upstream, indices)
     np.testing.assert_array_equal(grouped, oracles.group(features, indices.clip(0, 2)))
-    oracles.assert_close(gradient, oracles.scatter_add(upstream, indices.clip(0, 2), 3))
+    oracles.assert_close(
+        gradient, oracles.scatter_add(upstream, indices.clip(0, 2), 3), TOLERANCES[dtype]
+    )
+    with tf.device(device):
+        arguments = [tf.constant(array) for array in (features, upstream, indices)]
+        compiled = tf.function(with_gradient(ops.group), jit_compile=True)
+        lowered = compiled.experimental_get_compiler_ir(*arguments)("hlo")
+    assert ("pointmtl_operation" in lowered) == (xla_scatter == "0")
 
 
 def test_bad_arguments_are_named():

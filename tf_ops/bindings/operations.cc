@@ -63,10 +63,7 @@ void CheckHsic(const Sizes& s) {
   CheckCloud(s, 2, 1);
 }
 
-bool IsPortableForced() {
-  const char* value = std::getenv("POINTMTL_PORTABLE_KERNELS");
-  return value && *value && std::string_view(value) != "0";
-}
+bool IsPortableForced() { return ReadSwitch("POINTMTL_PORTABLE_KERNELS", false); }
 
 template <typename Op>
 Kernel KernelOf(const Op& op) {
@@ -248,6 +245,11 @@ void Operation::CheckIndices(const Arrays& input_arrays, const Arrays& output_ar
     }
     if (least < 0 || most > last) RequireRange("indices", least < 0 ? least : most, 0, last);
   }
+}
+
+bool ReadSwitch(const char* variable, bool fallback) {
+  const char* value = std::getenv(variable);
+  return value && *value ? std::string_view(value) != "0" : fallback;
 }
 
 const std::vector<Operation>& Operations() {

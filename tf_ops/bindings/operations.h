@@ -69,6 +69,9 @@ struct Operation {
   void CheckIndices(const Arrays& input_arrays, const Arrays& output_arrays) const;
 };
 
+// An environment variable as a switch: off if it is 0, and `fallback` if it is unset or empty.
+bool ReadSwitch(const char* variable, bool fallback);
+
 const std::vector<Operation>& Operations();
 
 const Operation& FindOperation(std::string_view name);

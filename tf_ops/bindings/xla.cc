@@ -1,6 +1,7 @@
-// Lowers each operation into XLA as a custom call, and registers the handlers that run those.
+// Lowers each operation into XLA, mostly as a custom call, and registers the handlers of those.
 // A custom call's results are the operation's outputs and then its GPU workspace.
 #include "bindings/tensorflow_types.h"
+#include "tensorflow/compiler/tf2xla/lib/scatter.h"
 #include "tensorflow/compiler/tf2xla/type_util.h"
 #include "tensorflow/compiler/tf2xla/xla_compiler.h"
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
@@ -23,6 +24,25 @@ absl::StatusOr<xla::Shape> RowMajor(const Array& array) {
   xla::PrimitiveType type;
   TF_RETURN_IF_ERROR(tf::DataTypeToPrimitiveType(ToTensorFlow(array.type), &type));
   return xla::ShapeUtil::MakeValidatedShapeWithDescendingLayout(type, array.shape);
+}
+
+// The gradient of Group as XLA's own scatter, into the batch's points laid end to end.
+absl::StatusOr<xla::XlaOp> ScatterGradient(xla::XlaOp upstream, xla::XlaOp indices,
+                                           const Shape& indices_shape, const Shape& sums_shape) {
+  xla::XlaBuilder* builder = upstream.builder();
+  const auto constant = [builder](auto value) { return xla::ConstantR0(builder, value); };
+  const int32_t num_points = sums_shape[1];
+  const xla::XlaOp clouds =
+      xla::Iota(builder, xla::ShapeUtil::MakeShape(xla::S32, indices_shape), 0);
+  const xla::XlaOp points =
+      clouds * constant(num_points) + xla::Clamp(constant(0), indices, constant(num_points - 1));
+  const absl::StatusOr<xla::XlaOp> sums = tf::XlaScatter(
+      xla::Broadcast(constant(0.0f), {sums_shape[0] * num_points, sums_shape[2]}),
+      xla::ConvertElementType(upstream, xla::F32), points, /*indices_are_vectors=*/false,
+      /*indices_are_sorted=*/false,
+      [](xla::XlaOp a, xla::XlaOp b, xla::XlaBuilder*) { return a + b; }, builder);
+  TF_RETURN_IF_ERROR(sums.status());
+  return xla::Reshape(*sums, sums_shape);
 }
 
 class Lowering : public tf::XlaOpKernel {
@@ -55,13 +75,22 @@ class Lowering : public tf::XlaOpKernel {
       TF_RETURN_IF_ERROR(context->ConstantInputAsIntScalar(inputs.size(), &count));
     }
     Arrays results = operation_.PlanOutputs(inputs, count);
-    if (std::string_view(operation_.name) == "PointmtlGroup" && results[0].size() > 0) {
-      // XLA's own gather fuses into its consumers, so the grouped tensor need never be stored.
+    const bool deterministic = tf::OpDeterminismRequired();
+    // XLA's own gather and scatter fuse with their neighbours, so that the grouped tensor and its
+    // gradient need never be stored.
+    const std::string_view name = operation_.name;
+    if (name == "PointmtlGroup" && results[0].size() > 0) {
       context->SetOutput(0, xla::TorchIndexSelect(operands[0], operands[1], 1, 1));
       return absl::OkStatus();
     }
+    if (name == "PointmtlGroupGrad" && inputs[0].size() > 0 && results[0].size() <= INT32_MAX &&
+        !deterministic && ReadSwitch("POINTMTL_XLA_SCATTER", on_gpu_)) {
+      const absl::StatusOr<xla::XlaOp> sums =
+          ScatterGradient(operands[0], operands[1], inputs[1].shape, results[0].shape);
+      if (sums.ok()) context->SetOutput(0, *sums);
+      return sums.status();
+    }
 
-    const bool deterministic = tf::OpDeterminismRequired();
     const int64_t workspace_bytes =
         on_gpu_ ? operation_.Bind(inputs, results).gpu_workspace_bytes(deterministic) : 0;
     results.push_back({DType::kInt32, {workspace_bytes / ByteWidth(DType::kInt32) + 1}});

@@ -1,11 +1,13 @@
 // Runs every kernel on awkward sizes and values, in every variant, and requires them all to agree
 // with the CPU's default one, which the Python tests compare with NumPy.
 //
-//   check_kernels [MOST_POINTS]
+//   check_kernels [MOST_POINTS [OP]]
+//
+// MOST_POINTS asks for a shorter run. OP, such as PointmtlKnn, limits the comparisons to one op.
 #include <cstdio>
 #include <cstdlib>
 
-#include "harness.h"
+#include "bindings/standalone.h"
 
 namespace pointmtl {
 namespace {
@@ -15,6 +17,7 @@ constexpr Spread kSpreads[] = {Spread::kUniform, Spread::kLattice, Spread::kClus
                                Spread::kCoincident, Spread::kNotFinite};
 
 std::mt19937 generator(0);
+std::string_view only_op;
 int num_runs = 0, num_failures = 0;
 
 int64_t Between(int64_t least, int64_t most) { return least + generator() % (most - least + 1); }
@@ -48,20 +51,14 @@ void Compare(const Call& call, const char* variant, const Tensors& found, const 
     const double error = RelativeError(found[i], expected[i]);
     if (error <= tolerance) continue;
     ++num_failures;
-    std::printf("%s, %s: output %zu is off by %g; count %lld, inputs", call.name, variant, i, error,
-                static_cast<long long>(call.count));
-    for (const Tensor& input : call.inputs) {
-      for (size_t axis = 0; axis < input.shape.size(); ++axis) {
-        std::printf("%c%lld", axis ? 'x' : ' ', static_cast<long long>(input.shape[axis]));
-      }
-    }
-    std::printf("\n");
+    std::printf("%s, %s: output %zu is off by %g\n", call.Describe().c_str(), variant, i, error);
   }
 }
 
 Tensors CheckVariants(const Call& call, double tolerance) {
   unsetenv("POINTMTL_PORTABLE_KERNELS");
   const Tensors expected = RunOnCpu(call, 1);
+  if (!only_op.empty() && only_op != call.name) return expected;
   Compare(call, "CPU, three threads", RunOnCpu(call, 3), expected, 0);
 #ifdef POINTMTL_WITH_CUDA
   const auto run_on_gpu = [&](bool deterministic) {
@@ -84,11 +81,11 @@ Tensors CheckVariants(const Call& call, double tolerance) {
   return expected;
 }
 
-void CheckSearches(int64_t n) {
+void CheckSearches(int64_t n, int64_t most_samples) {
   for (const Spread spread : kSpreads) {
     const int64_t batch = Between(1, 2), most = std::min<int64_t>(n, 140);
     const Tensor cloud = Values({batch, n, 3}, spread);
-    CheckVariants({"PointmtlFarthestPointSample", {cloud}, n < 300 ? n : Between(1, most)}, 0);
+    CheckVariants({"PointmtlFarthestPointSample", {cloud}, std::min(n, most_samples)}, 0);
     for (const int64_t channels : {Between(1, 3), Between(4, 9)}) {
       const Tensor points = Values({batch, n, channels}, spread);
       const Tensor queries = n < 40 ? points : Values({batch, Between(1, 35), channels}, spread);
@@ -122,8 +119,9 @@ void CheckHsic(int64_t batch, int64_t count, int64_t n, int64_t channels) {
 }
 
 void CheckAll(int64_t most_points) {
+  const bool is_full = most_points == INT32_MAX;
   for (const int64_t n : {1, 2, 33, 256, 257, 1024, 1025, 2049, 4096, 8192, 8193, 32769, 140001}) {
-    if (n <= most_points) CheckSearches(n);
+    if (n <= most_points) CheckSearches(n, is_full ? 400 : 8);
   }
   CheckRows(1, 1, 1, 1, 1);
   CheckRows(2, 7, 0, 3, 4);
@@ -133,7 +131,7 @@ void CheckAll(int64_t most_points) {
   CheckRows(2, 300, 1024, 22, 4);
   CheckRows(2, 300, 1025, 22, 8);
   CheckRows(1, 300, 8000, 3, 1);
-  if (most_points > 70000) {
+  if (is_full) {
     CheckRows(70000, 3, 2, 3, 4);
     const Tensor tiny_clouds = Values({70000, 5, 3});
     CheckVariants({"PointmtlFarthestPointSample", {tiny_clouds}, 4}, 0);
@@ -151,6 +149,7 @@ void CheckAll(int64_t most_points) {
 }  // namespace pointmtl
 
 int main(int argc, char** argv) {
+  if (argc > 2) pointmtl::only_op = pointmtl::FindOperation(argv[2]).name;
   pointmtl::CheckAll(argc > 1 ? std::atoll(argv[1]) : INT32_MAX);
   std::printf("%d comparisons, %d failures\n", pointmtl::num_runs, pointmtl::num_failures);
   return pointmtl::num_failures > 0;

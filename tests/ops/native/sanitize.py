@@ -11,34 +11,22 @@ from pathlib import Path
 
 from absl import app, flags
 
-from pointmtl_tf import paths
 from pointmtl_tf.ops import objects, toolchain
 
+SOURCE = Path(__file__).resolve().with_name("check_kernels.cc")
 CUDA = flags.DEFINE_bool("cuda", False, "Check the GPU kernels instead of the CPU's.")
 CPU_FLAGS = ("-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 # Large enough to reach every kernel, and small enough for compute-sanitizer.
 SANITIZED_POINTS = "8193"
 
 
-def build(tools, name, extra_flags):
-    source = Path(__file__).resolve().with_name("check_kernels.cc")
-    compiler = (tools.cuda.nvcc, "-x", "cu") if tools.cuda else (*tools.cxx, *extra_flags)
-    command = (*compiler, "-std=c++17", "-O1", "-I.", *objects.feature_flags(tools))
-    units = [objects.Unit(source, command), *objects.kernel_units(tools, extra_flags)]
-    folder = paths.home() / "build" / "ops" / name
-    linked = objects.compile_all(units, tools, folder / "objects")
-    link = [*tools.cxx, *extra_flags, "-pthread", *map(str, linked)]
-    objects.produce([*link, *objects.cuda_link_flags(tools)], folder / "check_kernels")
-    return folder / "check_kernels"
-
-
 def main(_):
     if not CUDA.value:
-        return subprocess.call([build(toolchain.find("none"), "sanitized", CPU_FLAGS)])
+        return subprocess.call([objects.build_program(SOURCE, toolchain.find("none"), CPU_FLAGS)])
     cards = [str(card) for card in toolchain.installed_cards()]
     if not cards or not shutil.which("compute-sanitizer"):
         sys.exit("--cuda needs an NVIDIA GPU, and compute-sanitizer on PATH.")
-    program = build(toolchain.find(architectures=cards), "checked-gpu", ())
+    program = objects.build_program(SOURCE, toolchain.find(architectures=cards))
     sanitizer = ("compute-sanitizer", "--error-exitcode=1", "--tool")
     commands = [[*sanitizer, tool, program, SANITIZED_POINTS] for tool in ("memcheck", "racecheck")]
     return any(subprocess.call(command) for command in [[program], *commands])

@@ -57,6 +57,17 @@ struct Call {
     return outputs;
   }
 
+  // The name, the shapes of the inputs, and the count if there is one.
+  std::string Describe() const {
+    std::string text = name;
+    for (const Tensor& input : inputs) {
+      for (size_t axis = 0; axis < input.shape.size(); ++axis) {
+        text += (axis ? "x" : " ") + std::to_string(input.shape[axis]);
+      }
+    }
+    return count ? text + " " + std::to_string(count) : text;
+  }
+
   static Arrays ViewsOf(const Tensors& tensors) { return {tensors.begin(), tensors.end()}; }
 };
 

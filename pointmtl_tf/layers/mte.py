@@ -8,7 +8,6 @@ import tensorflow as tf
 from pointmtl_tf import ops
 from pointmtl_tf.layers.base import Layer, float32, serializable
 from pointmtl_tf.layers.batch_norm import BatchNorm
-from pointmtl_tf.layers.edge_attention import attend, edge_moments
 from pointmtl_tf.layers.gather import (
     merge_branches,
     repeat_branches,
@@ -130,6 +129,8 @@ class MultiTransformEncoder(Layer):
         ends = project(points, kernel[:, :3])
         ends += float32(project(embedded, kernel[:, 3:], self.compute_dtype))
         starts = rows_at(ends, centers)
-        scale, offset = self.edge_norm.affine(lambda: edge_moments(ends, starts, graph), training)
-        pooled = attend(ends, starts, scale, offset, self.score_kernel, values, graph)
+        scale, offset = self.edge_norm.affine(
+            lambda: ops.edge_moments(ends, starts, graph), training
+        )
+        pooled = ops.attend(ends, starts, scale, offset, self.score_kernel, values, graph)
         return self.lower(pooled - origins)

@@ -1,6 +1,7 @@
 """Point-cloud ops: compiled kernels, each with a plain-TensorFlow twin."""
 
 from pointmtl_tf.ops import library
+from pointmtl_tf.ops.attend import attend, edge_moments
 from pointmtl_tf.ops.fps import farthest_point_sample
 from pointmtl_tf.ops.group import group
 from pointmtl_tf.ops.hsic import hsic
@@ -10,7 +11,9 @@ from pointmtl_tf.ops.library import builtin_only
 
 __all__ = [
     "Neighbors",
+    "attend",
     "builtin_only",
+    "edge_moments",
     "farthest_point_sample",
     "group",
     "hsic",

@@ -27,7 +27,18 @@ def run_every_op(points: tf.Tensor, features: tf.Tensor) -> list[tf.Tensor]:
         spread = ops.interpolate(centers, pooled, points)
         dependence = ops.hsic(tf.stack([features, spread], axis=1))
     similar = ops.knn(features, features, 4)
-    return [samples, *neighbors, *similar, spread, dependence, tape.gradient(dependence, features)]
+    results = [spread, dependence, tape.gradient(dependence, features)]
+    return [samples, *neighbors, *similar, *results, *_run_attention(features, neighbors.indices)]
+
+
+def _run_attention(features: tf.Tensor, indices: tf.Tensor) -> list[tf.Tensor]:
+    ends, graph = features[None, :, :, :4], indices[None]
+    with tf.GradientTape() as tape:
+        tape.watch(ends)
+        centers = ends[:, :, :8]
+        mean, square = ops.edge_moments(ends, centers, graph)
+        pooled = ops.attend(ends, centers, 1 / square, mean, ends[:, 0, :4], ends, graph)
+    return [pooled, tape.gradient(pooled, ends)]
 
 
 def check_against_twins(device: str) -> None:
@@ -38,8 +49,9 @@ def check_against_twins(device: str) -> None:
         expected = run_every_op(*map(tf.constant, inputs))
     with tf.device(device):
         found = run_every_op(*map(tf.constant, inputs))
+    tolerance = 5e-3 if "GPU" in device else 1e-4  # A GPU may multiply in TF32.
     for ours, twin in zip(found, expected, strict=True):
-        if np.linalg.norm(ours - twin) > 1e-4 * np.linalg.norm(twin):
+        if np.linalg.norm(ours - twin) > tolerance * np.linalg.norm(twin):
             raise UserError(f"The compiled ops give wrong results on {device}.")
 
 

@@ -18,6 +18,9 @@ INPUTS = oracles.cloud(0, (2, 40, 3)), oracles.cloud(1, (2, 40, 5))
 KERNELS = {
     *("PointmtlFarthestPointSample", "PointmtlKnn", "PointmtlGroup", "PointmtlGroupGrad"),
     *("PointmtlInterpolate", "PointmtlInterpolateGrad", "PointmtlHsic", "PointmtlHsicGrad"),
+    *("PointmtlEdgeMoments", "PointmtlEdgeMomentsGrad"),
+    # These tests turn TF32 off, so beside a GPU `attend` runs as its twin.
+    *(("PointmtlAttend", "PointmtlAttendGrad") if DEVICES == ["CPU"] else ()),
 }
 
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#include "attend/attend.h"
 #include "fps/fps.h"
 #include "group/group.h"
 #include "hsic/hsic.h"
@@ -63,6 +64,19 @@ void CheckHsic(const Sizes& s) {
   CheckCloud(s, 2, 1);
 }
 
+void CheckEdgeMoments(const Sizes& s) {
+  RequireRange("The number of points", s['N'], 1, kMaxPerCloud);
+  RequireRange("The number of neighbours", s['K'], 1, kMaxPerCloud);
+  RequireRange("The number of hidden channels", s['H'], 1, kMaxChannels);
+  CheckEdges(s);
+  RequireRange("Clouds times queries", s['B'] * s['M'], 0, kMaxPerCloud);
+}
+
+void CheckAttention(const Sizes& s) {
+  CheckEdgeMoments(s);
+  RequireRange("The number of channels", s['S'], 1, kMaxChannels);
+}
+
 bool IsPortableForced() { return ReadSwitch("POINTMTL_PORTABLE_KERNELS", false); }
 
 template <typename Op>
@@ -94,12 +108,26 @@ Branches BranchesOf(const Sizes& s, const Array& x) {
   return {s['B'], s['J'], s['N'], s['C'], Floats(x)};
 }
 
+Edges EdgesOf(const Sizes& s, const Arrays& in) {
+  return {s['J'], s['B'],        s['N'],        s['M'],     s['K'],
+          s['H'], Floats(in[0]), Floats(in[1]), Ints(in[2])};
+}
+
+Attention AttentionOf(const Sizes& s, const Arrays& in) {
+  return {EdgesOf(s, in), s['S'], Floats(in[3]), Floats(in[4]), Floats(in[5]), Floats(in[6])};
+}
+
 std::vector<Operation> MakeOperations() {
   constexpr DType kFloat = DType::kFloat32, kInt = DType::kInt32;
   const Argument features{"features", "BNC", {}}, indices{"indices", "BMK", kInt};
   const Argument distances{"squared_distances", "BMK", kFloat}, num_points{"num_points", "N", kInt};
   const Argument sums{"sums", "BNC", kFloat};
   const Argument x{"x", "BJNC", kFloat}, offsets{"offsets", "BJN", kFloat};
+  const Argument ends{"ends", "JBNH", kFloat}, centers{"centers", "JBMH", kFloat};
+  const Argument graph{"indices", "JBMK", kInt}, values{"values", "JBNS", kFloat};
+  const Argument scale{"scale", "JH", kFloat}, offset{"offset", "JH", kFloat};
+  const Argument kernel{"kernel", "JHS", kFloat}, upstream{"upstream", "JBMS", kFloat};
+  const Argument pooled{"pooled", "JBMS", kFloat}, log_total{"log_total", "JBMS", kFloat};
   return {
       {"PointmtlFarthestPointSample",
        {{"points", "BN3", kFloat}},
@@ -170,6 +198,44 @@ std::vector<Operation> MakeOperations() {
        [](const Sizes& s, const Arrays& in, const Arrays& out) {
          return KernelOf(
              HsicGradient{BranchesOf(s, in[0]), Floats(in[1]), Floats(in[2]), Floats(out[0])});
+       }},
+      {"PointmtlEdgeMoments",
+       {ends, centers, graph},
+       {},
+       {{"mean", "JH", kFloat}, {"square", "JH", kFloat}},
+       CheckEdgeMoments,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(EdgeMoments{EdgesOf(s, in), Floats(out[0]), Floats(out[1])});
+       }},
+      {"PointmtlEdgeMomentsGrad",
+       {ends, centers, graph, {"mean_upstream", "JH", kFloat}, {"square_upstream", "JH", kFloat}},
+       {},
+       {{"to_ends", "JBNH", kFloat}, {"to_centers", "JBMH", kFloat}},
+       CheckEdgeMoments,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(EdgeMomentsGradient{EdgesOf(s, in), Floats(in[3]), Floats(in[4]),
+                                             Floats(out[0]), Floats(out[1])});
+       }},
+      {"PointmtlAttend",
+       {ends, centers, graph, scale, offset, kernel, values},
+       {},
+       {pooled, log_total},
+       CheckAttention,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(Attend{AttentionOf(s, in), Floats(out[0]), Floats(out[1])});
+       }},
+      {"PointmtlAttendGrad",
+       {ends, centers, graph, scale, offset, kernel, values, pooled, log_total, upstream},
+       {},
+       {{"to_kernel", "JHS", kFloat},
+        {"to_values", "JBNS", kFloat},
+        {"end_sums", "JBNH", kFloat},
+        {"center_sums", "JBMH", kFloat}},
+       CheckAttention,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(AttendGradient{AttentionOf(s, in), Floats(in[7]), Floats(in[8]),
+                                        Floats(in[9]), Floats(out[0]), Floats(out[1]),
+                                        Floats(out[2]), Floats(out[3])});
        }},
   };
 }

@@ -1,6 +1,7 @@
 // Three ways to sum. Where there are no weights and a cloud's edges fit in shared memory, each
 // point gathers its own. Otherwise edges are added atomically: as floats or, to be repeatable, as
 // integers, whose sum has no order.
+#include "common/atomic.cuh"
 #include "common/rows.cuh"
 #include "scatter/scatter.h"
 
@@ -71,16 +72,7 @@ struct FloatSums {
 
   template <int kPack>
   __device__ void Add(int64_t offset, const float (&terms)[kPack]) const {
-#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1202
-    if constexpr (kPack == 4) {
-      if (!portable) {
-        atomicAdd(reinterpret_cast<float4*>(sums + offset),
-                  {terms[0], terms[1], terms[2], terms[3]});
-        return;
-      }
-    }
-#endif
-    for (int c = 0; c < kPack; ++c) atomicAdd(sums + offset + c, terms[c]);
+    AtomicAdd(sums + offset, terms, portable);
   }
 };
 

@@ -55,7 +55,7 @@ void Compare(const Call& call, const char* variant, const Tensors& found, const 
   }
 }
 
-Tensors CheckVariants(const Call& call, double tolerance) {
+Tensors CheckVariants(const Call& call, double tolerance, bool can_be_deterministic = true) {
   unsetenv("POINTMTL_PORTABLE_KERNELS");
   const Tensors expected = RunOnCpu(call, 1);
   if (!only_op.empty() && only_op != call.name) return expected;
@@ -67,7 +67,7 @@ Tensors CheckVariants(const Call& call, double tolerance) {
     return on_gpu.Download();
   };
   Compare(call, "GPU", run_on_gpu(false), expected, tolerance);
-  if (tolerance > 0) {
+  if (tolerance > 0 && can_be_deterministic) {
     const Tensors repeatable = run_on_gpu(true);
     Compare(call, "GPU, deterministic", repeatable, expected, tolerance);
     Compare(call, "GPU, deterministic twice", run_on_gpu(true), repeatable, 0);
@@ -118,6 +118,26 @@ void CheckHsic(int64_t batch, int64_t count, int64_t n, int64_t channels) {
   CheckVariants({"PointmtlHsicGrad", {x, forward[1], Values({batch, count, count})}}, 2e-4);
 }
 
+void CheckAttention(int64_t count, int64_t batch, int64_t n, int64_t m, int64_t k, int64_t width,
+                    int64_t channels) {
+  const auto joined = [](Tensors first, const Tensors& second) {
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
+  };
+  const Tensors edges = {Values({count, batch, n, width}), Values({count, batch, m, width}),
+                         Indices({count, batch, m, k}, n)};
+  const Tensors with_pair = joined(edges, {Values({count, width}), Values({count, width})});
+  if (batch * m > 0) CheckVariants({"PointmtlEdgeMoments", edges}, 1e-4);
+  CheckVariants({"PointmtlEdgeMomentsGrad", with_pair}, 1e-4, false);
+
+  constexpr double kTf32 = 2e-2;
+  const Tensors inputs =
+      joined(with_pair, {Values({count, width, channels}), Values({count, batch, n, channels})});
+  const Tensors forward = CheckVariants({"PointmtlAttend", inputs}, kTf32);
+  const Tensors saved = joined(forward, {Values({count, batch, m, channels})});
+  CheckVariants({"PointmtlAttendGrad", joined(inputs, saved)}, kTf32, false);
+}
+
 void CheckAll(int64_t most_points) {
   const bool is_full = most_points == INT32_MAX;
   for (const int64_t n : {1, 2, 33, 256, 257, 1024, 1025, 2049, 4096, 8192, 8193, 32769, 140001}) {
@@ -138,6 +158,17 @@ void CheckAll(int64_t most_points) {
     CheckVariants({"PointmtlKnn", {tiny_clouds, tiny_clouds}, 2}, 0);
     CheckHsic(30, 2, 400, 5);
   }
+  CheckAttention(2, 0, 5, 3, 4, 8, 8);
+  CheckAttention(2, 2, 5, 0, 4, 8, 8);
+  CheckAttention(1, 1, 9, 1, 3, 4, 4);
+  CheckAttention(2, 3, 37, 5, 21, 16, 20);
+  CheckAttention(3, 1, 50, 7, 12, 60, 132);
+  CheckAttention(7, 1, 40, 9, 40, 8, 68);
+  CheckAttention(1, 2, 300, 3, 256, 12, 64);
+#ifndef POINTMTL_WITH_CUDA
+  CheckAttention(2, 2, 30, 200, 11, 6, 13);
+  CheckAttention(1, 1, 9, 5, 7, 67, 1);
+#endif
   CheckHsic(1, 1, 2, 1);
   CheckHsic(2, 3, 65, 35);
   CheckHsic(1, 4, 130, 67);

@@ -8,20 +8,33 @@ namespace {
 
 constexpr int kLeafSize = 32;
 constexpr int64_t kQueriesPerTask = 256;
+constexpr int kFewNeighbors = kLanes / 2;
+
+// A value that at least k lanes do not exceed.
+POINTMTL_INLINE float BoundOfLanes(Floats values, int k) {
+  for (int i = 1; i < k; ++i)
+    values = values == MinAcross(values) ? Splat<Floats>(kInfinity) : values;
+  return MinAcross(values)[0];
+}
 
 POINTMTL_INLINE void SearchLeaf(const BoxTree::Block* blocks, int num_blocks, const Point& query,
                                 NearestList& nearest) {
-  const float bound = DistanceOf(nearest.bound());
-  float distances[kLeafSize];
-  uint32_t within = 0;
-  for (int i = 0; i < num_blocks; ++i) {
-    const Floats measured = blocks[i].SquaredDistances(query);
-    __builtin_memcpy(distances + i * kLanes, &measured, sizeof(measured));
-    within |= LaneMask(measured <= bound) << (i * kLanes);
+  // Every leaf is measured as if it were full, so that no branch depends on its size.
+  constexpr int kBlocks = kLeafSize / kLanes;
+  Floats distances[kBlocks], least = Splat<Floats>(kInfinity);
+  for (int i = 0; i < kBlocks; ++i) {
+    distances[i] = blocks[Min(i, num_blocks - 1)].SquaredDistances(query);
+    least = Min(least, distances[i]);
   }
+  float bound = DistanceOf(nearest.bound());
+  if (nearest.k() <= kFewNeighbors) bound = Min(bound, BoundOfLanes(least, nearest.k()));
+  uint32_t within = 0;
+  for (int i = 0; i < kBlocks; ++i) within |= LaneMask(distances[i] <= bound) << (i * kLanes);
+  within &= (uint64_t{1} << num_blocks * kLanes) - 1;
   for (; within; within &= within - 1) {
     const uint32_t i = __builtin_ctz(within);
-    nearest.Insert(MakeKey(distances[i], blocks[i / kLanes].indices[i % kLanes]));
+    nearest.Insert(
+        MakeKey(distances[i / kLanes][i % kLanes], blocks[i / kLanes].indices[i % kLanes]));
   }
 }
 

@@ -27,6 +27,8 @@ class NearestList {
     for (int32_t v = 0; v < size_; ++v) slots_[v] = empty_[v];
   }
 
+  int32_t k() const { return k_; }
+
   // The k-th best key; only a lower one changes the list.
   Key bound() const { return Decode(slots_[size_ - 1].lanes[kSlotsPerVector - 1]); }
 

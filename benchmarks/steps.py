@@ -27,6 +27,7 @@ from pointmtl_tf.options import Options
 from pointmtl_tf.reports import text
 
 BUILDS = ("ours", "stock_xla", "stock_graph", "ours_graph", "ours_mixed")
+REPEATS = 50
 PARTS: dict[str, tuple[int, ...]] = {str(number): (0, 1, 2) for number in range(16)}
 OUTPUTS = {
     "s3dis": Manifest("", "scene", ("",) * 13, {}),
@@ -71,33 +72,35 @@ def build_calls(pair: str, build: str) -> dict[str, Callable[[int], Any]]:
     compiled = runtime.jit_compile(options)
     labeller = Labeller(recipe, data, runtime.policy("mixed" if "mixed" in build else "float32"))
     step = Step(labeller, np.ones(len(data.classes), np.float32), 1000, compiled)
-    batch = {name: tf.identity(array) for name, array in make_batch(recipe, data).items()}
-    plain = {name: array for name, array in batch.items() if name != "augment"}
-    forward = tf.function(labeller.probabilities, jit_compile=compiled, autograph=False)
+    batches = {k: tf.stack([array] * REPEATS) for k, array in make_batch(recipe, data).items()}
 
-    def repeated(work: Callable[[], tf.Tensor]) -> Callable[[int], Any]:
-        @tf.function(autograph=False)
-        def loop(count: tf.Tensor) -> tf.Tensor:
-            def one(number: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                with ops.builtin_only() if "stock" in build else contextlib.nullcontext():
-                    return number + 1, tf.reshape(work(), [-1])[0]
+    @tf.function(jit_compile=compiled, autograph=False)
+    def forward(stacked: dict[str, tf.Tensor], count: tf.Tensor) -> tf.Tensor:
+        def one(number: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            batch = {k: tf.gather(v, number) for k, v in stacked.items() if k != "augment"}
+            return number + 1, total + tf.reduce_max(labeller.probabilities(batch))
 
-            return tf.while_loop(lambda n, _: n < count, one, (0, 0.0), parallel_iterations=1)[1]
+        return tf.while_loop(lambda n, _: n < count, one, (0, 0.0), parallel_iterations=1)[1]
 
-        return lambda count: float(loop(tf.constant(count)))
+    def timed(function: Any) -> Callable[[int], float]:
+        def call(count: int) -> float:
+            with ops.builtin_only() if "stock" in build else contextlib.nullcontext():
+                return float(function(batches, tf.constant(count)).numpy().flat[0])
 
-    return {"step": repeated(lambda: step.run(batch)), "forward": repeated(lambda: forward(plain))}
+        return call
+
+    return {"step": timed(step.run), "forward": timed(forward)}
 
 
 def milliseconds(call: Callable[[int], Any]) -> float:
-    """The median time of one repeat, from three calls of about 0.2 s or one repeat each."""
+    """The median time of one repeat, over three calls of up to `REPEATS` or half a second."""
 
     def seconds(count: int) -> float:
         began = time.perf_counter()
         call(count)
         return (time.perf_counter() - began) / count
 
-    count = math.ceil(0.2 / seconds(1))
+    count = min(REPEATS, math.ceil(0.5 / seconds(1)))
     return 1e3 * statistics.median(seconds(count) for _ in range(3))
 
 

@@ -129,5 +129,7 @@ def _use_compilation_cache() -> None:
         ("XLA_FLAGS", f'--xla_gpu_per_fusion_autotune_cache_dir="{folder / "tuning"}"'),
         # Tuning Triton's matrix products for every shape takes minutes; cuBLAS serves instead.
         ("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=false"),
+        # A kernel that is fused with a slice cannot join the step's CUDA graph, and splits it.
+        ("XLA_FLAGS", "--xla_gpu_enable_dynamic_slice_fusion=false"),
     ):
         os.environ[variable] = f"{flag} {os.environ.get(variable, '')}"

@@ -178,7 +178,7 @@ def test_accumulating_two_equal_parts_is_one_step_on_a_part(recipe, dataset, opt
     import tensorflow as tf
 
     from pointmtl_tf.models.labeller import Labeller
-    from tests.models.test_networks import batch_for
+    from tests.models.test_networks import batch_for, updates
 
     recipe = recipe.replace(optimizer=optimizer, weight_decay=0.0)
     batch, moments = batch_for(recipe, "scene"), []
@@ -186,7 +186,9 @@ def test_accumulating_two_equal_parts_is_one_step_on_a_part(recipe, dataset, opt
     for parts in (1, 2):
         labeller = Labeller(recipe.replace(accumulate=parts), dataset.manifest)
         step = Step(labeller, np.ones(2, np.float32), 6, False)
-        terms = step.run({name: tf.concat([values] * parts, 0) for name, values in batch.items()})
+        terms = updates(
+            step, {name: tf.concat([values] * parts, 0) for name, values in batch.items()}
+        )
         moments.append((terms, step.state["first_moment/stem/linear/kernel"].numpy()))
     for one, other in zip(*moments, strict=True):
         np.testing.assert_allclose(one, other, rtol=1e-3, atol=1e-7)

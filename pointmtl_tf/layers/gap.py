@@ -1,14 +1,16 @@
 """MFNet's graph attention layers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from pointmtl_tf import ops
 from pointmtl_tf.layers.base import Layer, float32, serializable
 from pointmtl_tf.layers.batch_norm import BatchNorm, per_channel
 from pointmtl_tf.layers.gated_aggregation import softmax
 from pointmtl_tf.layers.gather import join_heads, neighbors_of, repeat_branches
-from pointmtl_tf.layers.mlp import FC, MLP, STYLES, Linear
+from pointmtl_tf.layers.mlp import FC, MLP, STYLES, Linear, kernel_initializer
 
 
 @serializable
@@ -49,25 +51,49 @@ class GAPLayer(Layer):
         self.edge_norm = BatchNorm(True, STYLES[style].epsilon)
         self.own = FC(units, style, stacked=True)
         self.own_score = FC(1, style, stacked=True, activate=False)
-        self.edge_score = FC(1, style, stacked=True, activate=False)
+        self.score_norm = BatchNorm(True, STYLES[style].epsilon)
 
     def build(self, input_shape: Any) -> None:
-        self.bias = self.weight("bias", (self.num_heads, self.units), "zeros")
+        shape = (self.num_heads, self.units)
+        start = kernel_initializer(STYLES[self.style].initializer, self.units, 1)
+        self.score_kernel = self.weight("score_kernel", shape, start)
+        self.bias = self.weight("bias", shape, "zeros")
+        self.edge_norm.build(shape)
 
     def call(
         self, features: tf.Tensor, graph: tf.Tensor, training: bool | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        heads = repeat_branches(features, self.num_heads)
+        heads, graph = (repeat_branches(x, self.num_heads) for x in (features, graph))
         # A dense layer on an edge's difference is the difference of that layer on its two ends.
-        ends = float32(self.edge(heads))
-        edges = self.edge_norm(ends[..., None, :] - neighbors_of(ends, graph), training=training)
-        edges = STYLES[self.style].activation(edges)
+        # The sign is turned because Eq. 1 takes the neighbour from the centre.
+        ends = -float32(self.edge(heads))
+        scale, offset = self.edge_norm.affine(lambda: ops.edge_moments(ends, ends, graph), training)
+        ends *= per_channel(scale, 4)
+        starts = ends - per_channel(offset, 4)
+
+        def edges(ends: tf.Tensor, starts: tf.Tensor) -> tf.Tensor:
+            return STYLES[self.style].activation(neighbors_of(ends, graph) - starts[..., None, :])
+
+        def score(ends: tf.Tensor, starts: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_sum(edges(ends, starts) * kernel, -1, keepdims=True)
+
+        def pool(ends: tf.Tensor, starts: tf.Tensor, weights: tf.Tensor) -> list[tf.Tensor]:
+            values = edges(ends, starts)
+            return [tf.reduce_sum(weights * values, 3), tf.reduce_max(values, 3)]
+
         own = self.own_score(self.own(heads, training=training), training=training)[..., None, :]
-        other = self.edge_score(edges, training=training)
+        other = _forgetful(score, training)(ends, starts, per_channel(self.score_kernel, 5))
+        other = self.score_norm(other, training=training)
         scores = tf.nn.relu(own) + tf.nn.relu(other) if self.score_relu else own + other
-        pooled = tf.reduce_sum(softmax(tf.nn.leaky_relu(scores), 3) * float32(edges), 3)
-        attended = self.lower(tf.nn.elu(pooled + per_channel(self.bias, 4)))
-        return join_heads(attended), join_heads(tf.reduce_max(edges, 3))
+        weights = softmax(tf.nn.leaky_relu(scores), 3)
+        pooled, salient = _forgetful(pool, training)(ends, starts, weights)
+        attended = tf.nn.elu(pooled + per_channel(self.bias, 4))
+        return join_heads(self.lower(attended)), join_heads(self.lower(salient))
+
+
+def _forgetful(function: Callable[..., Any], training: bool | None) -> Callable[..., Any]:
+    """In training, computes a function's edge tensors again for its gradient and stores none."""
+    return tf.recompute_grad(function) if training else function
 
 
 @serializable
@@ -106,4 +132,5 @@ class AggregatedGAPLayer(Layer):
             return attended, salient
         heads = repeat_branches(features, self.attention.num_heads)
         code = join_heads(self.coordinates(heads, training=training))
-        return tf.concat([attended, tf.reduce_max(neighbors_of(code, graph), 2)], -1), salient
+        largest = _forgetful(lambda rows: tf.reduce_max(neighbors_of(rows, graph), 2), training)
+        return tf.concat([attended, largest(code)], -1), salient

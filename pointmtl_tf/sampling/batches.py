@@ -36,7 +36,7 @@ def categories(crops: Sequence[Crop]) -> np.ndarray:
 
 
 def training_batches(
-    sampler: Sampler, recipe: Recipe, task: str, first_step: int, share: slice, steps: int | None
+    sampler: Sampler, recipe: Recipe, task: str, first_step: int, steps: int | None, share: slice
 ) -> Iterator[Batch]:
     """Batches from `first_step` on; each depends only on the seed and on its step.
 
@@ -47,8 +47,8 @@ def training_batches(
         recipe: Gives the seed, the batch size, the fields and the augmentation.
         task: The data's task.
         first_step: Updates already done.
-        share: The samples of each batch that this process needs.
         steps: The length of the run, if known, for the last epochs that are not augmented.
+        share: The samples of each batch that this process needs.
     """
     size, changes = recipe.training.batch_size, recipe.augmentation
     plain_from = np.inf

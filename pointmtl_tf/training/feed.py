@@ -2,57 +2,52 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from pointmtl_tf.config import Recipe
-from pointmtl_tf.sampling.batches import Batch, training_batches
-from pointmtl_tf.sampling.crop import Sampler
-
-_PREFETCHED = 16
+from pointmtl_tf.sampling.batches import Batch, in_groups
 
 
 @contextlib.contextmanager
 def distributed(
     strategy: tf.distribute.Strategy,
-    sampler: Sampler,
-    recipe: Recipe,
-    task: str,
-    first_step: int,
-    total_steps: int | None,
+    stream: Callable[[slice], Iterator[Batch]],
+    batch_size: int,
+    steps: int,
 ) -> Iterator[Any]:
-    """Yields an iterator that gives each replica its share of the batch of each step.
+    """Yields an iterator that gives each replica its share of `steps` batches, stacked.
 
-    The samples of a step are the same however many replicas and hosts share them.
+    Args:
+        strategy: Spreads the samples, which are the same however many replicas share them.
+        stream: Makes the endless batches, or one host's slice of each.
+        batch_size: Samples in a whole batch.
+        steps: Batches in each element.
     """
-    each = recipe.training.batch_size // strategy.num_replicas_in_sync
+    each = batch_size // strategy.num_replicas_in_sync
     stop = threading.Event()
 
     def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
-        size = recipe.training.batch_size // context.num_input_pipelines
-        share = slice(context.input_pipeline_id * size, (context.input_pipeline_id + 1) * size)
-        batches = training_batches(sampler, recipe, task, first_step, share, total_steps)
-        first = next(batches)
+        size, host = batch_size // context.num_input_pipelines, context.input_pipeline_id
+        shares = (
+            {name: np.stack([b[name][at : at + each] for b in group]) for name in group[0]}
+            for group in in_groups(stream(slice(host * size, (host + 1) * size)), steps)
+            for at in range(0, size, each)
+        )
+        first = next(shares)
 
-        def for_replicas() -> Iterator[Batch]:
-            batch = first
+        def until_stopped() -> Iterator[Batch]:
+            yield first
             while not stop.is_set():
-                for start in range(0, size, each):
-                    yield {name: array[start : start + each] for name, array in batch.items()}
-                batch = next(batches)
+                yield next(shares)
 
-        specs = {name: _spec(array[:each]) for name, array in first.items()}
-        stream = tf.data.Dataset.from_generator(for_replicas, output_signature=specs)
-        return stream.prefetch(_PREFETCHED)
+        specs = {name: tf.TensorSpec(a.shape, tf.as_dtype(a.dtype)) for name, a in first.items()}
+        dataset = tf.data.Dataset.from_generator(until_stopped, output_signature=specs)
+        return dataset.prefetch(2 * size // each)
 
     try:
         yield iter(strategy.distribute_datasets_from_function(for_host))
     finally:
         stop.set()
-
-
-def _spec(array: np.ndarray) -> tf.TensorSpec:
-    return tf.TensorSpec(array.shape, tf.as_dtype(array.dtype))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import sys
 import time
@@ -20,12 +21,14 @@ from pointmtl_tf.errors import UserError
 from pointmtl_tf.models import weights
 from pointmtl_tf.models.labeller import Labeller
 from pointmtl_tf.options import Options
+from pointmtl_tf.sampling.batches import training_batches
 from pointmtl_tf.training import checkpoints, feed, schedules
 from pointmtl_tf.training.fine_tuning import start_from
 from pointmtl_tf.training.step import TERMS, Step
 
 _LOG_POINTS = 500
 _MOST_STEPS_PER_CALL = 50
+_POINTS_PER_CALL = 2_000_000
 
 
 @dataclasses.dataclass
@@ -79,9 +82,9 @@ class Trainer:
         if settings.minutes:
             self._total = round(settings.minutes * 3000)  # Replaced as soon as steps are timed.
         self._interval = int(np.clip(self._total // _LOG_POINTS, 1, 1000))
-        self._call_steps = int(np.clip(self._total // 20, 1, _MOST_STEPS_PER_CALL))
-        if not runtime.gpus():
-            self._call_steps = min(self._call_steps, 2)
+        fitting = _POINTS_PER_CALL // (settings.batch_size * recipe.sampling.num_points)
+        most = _MOST_STEPS_PER_CALL if runtime.gpus() else 2
+        self._call_steps = max(1, min(most, fitting, self._total // 20))
         with self._strategy.scope():
             self._labeller = Labeller(recipe, data, runtime.policy(settings.precision))
             loss_weights = schedules.class_weights(settings.class_weights, counts)
@@ -89,7 +92,6 @@ class Trainer:
             self.step = Step(self._labeller, loss_weights, self._total, compiled)
         self._journal = Journal()
         self._average: runs.Arrays = {}
-        self._steps = tf.function(self._run_steps, autograph=False)
 
     def train(self) -> None:
         """Runs the remaining updates, then writes the weights and the history."""
@@ -105,7 +107,7 @@ class Trainer:
         ):
             # XLA's disk cache knows a program by a name that counts the ops run before its
             # tracing. Tracing first gives a resumed run the name of a fresh one.
-            self._steps.get_concrete_function(batches, tf.constant(0))
+            self.step.run.get_concrete_function(batches.element_spec, tf.TensorSpec([], tf.int32))
             self._restore(newest)
             self._check_hosts_agree()
             saved, first = time.monotonic(), journal.step
@@ -127,23 +129,16 @@ class Trainer:
         """An iterator over this run's batches from the current step, for `run_steps`."""
         total = None if self._settings.minutes else self._total
         task, step = self._run.card.data.task, self._journal.step
-        return feed.distributed(self._strategy, self._sampler, self._recipe, task, step, total)
+        stream = functools.partial(training_batches, self._sampler, self._recipe, task, step, total)
+        return feed.distributed(self._strategy, stream, self._settings.batch_size, self._call_steps)
 
     def run_steps(self, batches: Any, count: int) -> np.ndarray:
         """Makes `count` updates in one call; returns `[count, len(TERMS)]`."""
-        return self._steps(batches, tf.constant(count)).numpy()
-
-    def _run_steps(self, batches: Any, count: tf.Tensor) -> tf.Tensor:
-        def one(number: tf.Tensor, terms: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            shares = self._strategy.run(self.step.run, (next(batches),))
-            return number + 1, terms.write(number, self._strategy.reduce("SUM", shares, None))
-
-        start = (0, tf.TensorArray(tf.float32, count))
-        return tf.while_loop(lambda number, _: number < count, one, start)[1].stack()
+        return self.step.run(next(batches), tf.constant(count)).numpy()[:count]
 
     def _advance(self, batches: Any, timed: bool) -> None:
         journal = self._journal
-        count = min(self._call_steps - journal.step % self._call_steps, self._total - journal.step)
+        count = min(self._call_steps, self._total - journal.step)
         began = time.monotonic()
         terms = self.run_steps(batches, count)
         if timed:

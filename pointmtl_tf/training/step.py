@@ -1,4 +1,4 @@
-"""One update: the loss, its gradients and the optimizer, on one replica or several."""
+"""Updates: the loss, its gradients and the optimizer, on one replica or several."""
 
 from typing import Any
 
@@ -28,6 +28,8 @@ class Step:
             the gradients alone.
 
     Attributes:
+        run: `run(batches, count)` makes `count` updates, from batches stacked on a first axis of
+            length `L`, and returns `[L, len(TERMS)]`.
         state: Every variable that a resumed run needs, by name.
     """
 
@@ -60,15 +62,30 @@ class Step:
         if half:
             self.state["loss_scale"] = self._loss_scale
 
-        def compiled(function: Any) -> Any:
-            return tf.function(function, jit_compile=jit_compile, autograph=False)
+        def compiled(function: Any, wanted: bool) -> Any:
+            return tf.function(function, jit_compile=jit_compile and wanted, autograph=False)
 
+        whole = settings.num_devices == settings.accumulate == 1
+        self.run = compiled(self._run, whole)
+        self._strategy = tf.distribute.get_strategy()
         self._gradients = self._compute_gradients
-        self.run = self._update
-        if settings.num_devices == settings.accumulate == 1:
-            self.run = compiled(self._update)
-        elif not (settings.sync_bn and settings.num_devices > 1):
-            self._gradients = compiled(self._compute_gradients)
+        if not (whole or (settings.sync_bn and settings.num_devices > 1)):
+            self._gradients = compiled(self._compute_gradients, True)
+
+    def _run(self, batches: Any, count: tf.Tensor) -> tf.Tensor:
+        """Launching a program with 500 variables takes the host 3 ms, so the loop is inside."""
+
+        def update(own: Tensors, number: tf.Tensor) -> tf.Tensor:
+            return self._update({name: tf.gather(array, number) for name, array in own.items()})
+
+        def one(number: tf.Tensor, terms: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            shares = self._strategy.run(update, (batches, number))
+            row = self._strategy.reduce("SUM", shares, None)
+            return number + 1, tf.where(tf.range(length)[:, None] == number, row, terms)
+
+        length = self._strategy.experimental_local_results(batches["seed"])[0].shape[0]
+        start = (0, tf.zeros([length, len(TERMS)]))
+        return tf.while_loop(lambda number, _: number < count, one, start)[1]
 
     def _update(self, batch: Tensors) -> tf.Tensor:
         """Takes this replica's share of a batch; returns its share of each of `TERMS`."""

@@ -149,7 +149,7 @@ def gap(layer, x, graph):
         edges = norm(layer.edge_norm, linear(layer.edge, x[:, :, None] - take(x, graph), h), h)
         edges = ACTIVATIONS[layer.style](edges)
         own = fc(layer.own_score, fc(layer.own, x, h), h)[:, :, None]
-        other = fc(layer.edge_score, edges, h)
+        other = norm(layer.score_norm, edges @ value(layer.score_kernel, h)[:, None], h)
         if layer.score_relu:
             own, other = np.maximum(own, 0), np.maximum(other, 0)
         weights = softmax(leaky_relu(own + other), axis=2)

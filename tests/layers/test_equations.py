@@ -105,6 +105,22 @@ def test_gap_layer(x, settings):
     check(run(layer, x, GRAPH), eq.gap(layer, x, GRAPH))
 
 
+def test_recomputed_edges_give_the_gradient_of_the_equations():
+    layer, x = layers.AggregatedGAPLayer(4, 4, 2), tf.constant(FEATURES)
+    run(layer, FEATURES, GRAPH)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        total = sum(tf.reduce_sum(y**2) for y in layer(x, tf.constant(GRAPH), training=True))
+    step = 1e-6 * np.random.default_rng(2).normal(size=x.shape)
+    above, below = (
+        sum((y**2).sum() for y in eq.aggregated_gap(layer, FEATURES + sign * step, GRAPH))
+        for sign in (1, -1)
+    )
+    assert np.sum(tape.gradient(total, x).numpy() * step) == pytest.approx(
+        (above - below) / 2, 0.01
+    )
+
+
 @pytest.mark.parametrize("coordinate_width", [0, 4])
 def test_aggregated_gap_layer(coordinate_width):
     layer = layers.AggregatedGAPLayer(10, coordinate_width, 2)

@@ -50,8 +50,14 @@ def test_each_network_has_its_documented_size_and_overfits_a_batch(dataset, mode
     recipe = tiny.shrink(recipe, **changes, **levels.get(recipe.model.kind, {}), label_smoothing=0)
     step = Step(Labeller(recipe, data), np.ones(len(data.classes), np.float32), 100, False)
     batch = batch_for(recipe, data.task)
-    terms = [step.run(batch).numpy() for _ in range(100)]
+    terms = updates(step, batch, 100)
     assert terms[-1][0] < terms[0][0] / 10 and terms[-1][2] > 0.97
+
+
+def updates(step, batch, count=1):
+    """The terms of `count` updates on one batch."""
+    stacked = {name: tf.stack([array] * count) for name, array in batch.items()}
+    return step.run(stacked, tf.constant(count)).numpy()
 
 
 def outcome(recipe, data):
@@ -107,7 +113,7 @@ def test_mixed_precision_trains_close_to_float32(model, policy):
     assert logits.dtype == tf.float32 and labeller.network.stem.compute_dtype != "float32"
     np.testing.assert_allclose(logits, Labeller(recipe, data).logits(batch, False), atol=0.05)
     step = Step(labeller, np.ones(13, np.float32), 30, False)
-    losses = [step.run(batch).numpy()[0] for _ in range(30)]
+    losses = updates(step, batch, 30)[:, 0]
     assert losses[-1] < losses[0]
 
 
@@ -123,10 +129,8 @@ def test_parts_are_chosen_within_the_category():
 def test_a_batch_without_labels_gives_finite_weights():
     recipe = tiny.shrink(recipes.POINTMTL_S3DIS)
     labeller, batch = Labeller(recipe, DATA["s3dis"]), batch_for(recipe, "scene")
-    terms = Step(labeller, np.ones(13, np.float32), 1, False).run(
-        {**batch, "labels": batch["labels"] * 0 - 1}
-    )
-    assert terms[0] == 0
+    step = Step(labeller, np.ones(13, np.float32), 1, False)
+    assert updates(step, {**batch, "labels": batch["labels"] * 0 - 1})[0, 0] == 0
     assert all(np.isfinite(own).all() for own in weights.read_values(labeller.weights).values())
 
 

@@ -1,16 +1,17 @@
 """MFNet's graph attention layers."""
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from pointmtl_tf import ops
-from pointmtl_tf.layers.base import Layer, float32, serializable
+from pointmtl_tf.layers.base import Layer, float32, serializable, sizes
 from pointmtl_tf.layers.batch_norm import BatchNorm, per_channel
 from pointmtl_tf.layers.gated_aggregation import softmax
-from pointmtl_tf.layers.gather import join_heads, neighbors_of, repeat_branches
+from pointmtl_tf.layers.gather import join_heads, largest_neighbor, repeat_branches
 from pointmtl_tf.layers.mlp import FC, MLP, STYLES, Linear, kernel_initializer
+
+SLOPES = {"gapnet": 0.0, "randlanet": 0.2}
 
 
 @serializable
@@ -24,7 +25,7 @@ class GAPLayer(Layer):
         units: Channels of each head; `C1` in the paper.
         num_heads: Independent heads on one graph.
         score_relu: Rectify both scores, as GAPNet does.
-        style: A key of `mlp.STYLES`.
+        style: `gapnet` for ReLU, or `randlanet` for leaky ReLU; see `mlp.STYLES`.
 
     Call arguments:
         features: `[B, N, C]`.
@@ -43,6 +44,8 @@ class GAPLayer(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if style not in SLOPES:
+            raise ValueError(f"style must be one of {tuple(SLOPES)}, got {style!r}.")
         self.units = units
         self.num_heads = num_heads
         self.score_relu = score_relu
@@ -70,30 +73,18 @@ class GAPLayer(Layer):
         scale, offset = self.edge_norm.affine(lambda: ops.edge_moments(ends, ends, graph), training)
         ends *= per_channel(scale, 4)
         starts = ends - per_channel(offset, 4)
+        slope = SLOPES[self.style]
 
-        def edges(ends: tf.Tensor, starts: tf.Tensor) -> tf.Tensor:
-            return STYLES[self.style].activation(neighbors_of(ends, graph) - starts[..., None, :])
-
-        def score(ends: tf.Tensor, starts: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_sum(edges(ends, starts) * kernel, -1, keepdims=True)
-
-        def pool(ends: tf.Tensor, starts: tf.Tensor, weights: tf.Tensor) -> list[tf.Tensor]:
-            values = edges(ends, starts)
-            return [tf.reduce_sum(weights * values, 3), tf.reduce_max(values, 3)]
-
-        own = self.own_score(self.own(heads, training=training), training=training)[..., None, :]
-        other = _forgetful(score, training)(ends, starts, per_channel(self.score_kernel, 5))
-        other = self.score_norm(other, training=training)
+        probe = tf.broadcast_to(per_channel(self.score_kernel, 4), sizes(ends))
+        other = ops.edge_scores(ends, starts, probe, graph, slope)
+        other = self.score_norm(other[..., None], training=training)[..., 0]
+        own = self.own_score(self.own(heads, training=training), training=training)
         scores = tf.nn.relu(own) + tf.nn.relu(other) if self.score_relu else own + other
-        weights = softmax(tf.nn.leaky_relu(scores), 3)
-        pooled, salient = _forgetful(pool, training)(ends, starts, weights)
+        pooled = ops.edge_pool(ends, starts, softmax(tf.nn.leaky_relu(scores), 3), graph, slope)
         attended = tf.nn.elu(pooled + per_channel(self.bias, 4))
+        # The activation only rises, so the largest edge is that to the largest end.
+        salient = tf.nn.leaky_relu(ops.largest_end(ends, graph) - starts, slope)
         return join_heads(self.lower(attended)), join_heads(self.lower(salient))
-
-
-def _forgetful(function: Callable[..., Any], training: bool | None) -> Callable[..., Any]:
-    """In training, computes a function's edge tensors again for its gradient and stores none."""
-    return tf.recompute_grad(function) if training else function
 
 
 @serializable
@@ -132,5 +123,4 @@ class AggregatedGAPLayer(Layer):
             return attended, salient
         heads = repeat_branches(features, self.attention.num_heads)
         code = join_heads(self.coordinates(heads, training=training))
-        largest = _forgetful(lambda rows: tf.reduce_max(neighbors_of(rows, graph), 2), training)
-        return tf.concat([attended, largest(code)], -1), salient
+        return tf.concat([attended, largest_neighbor(code, graph)], -1), salient

@@ -47,6 +47,11 @@ def neighbors_of(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     return split_branches(ops.group(merge_branches(x), merge_branches(indices)), x.shape[0])
 
 
+def largest_neighbor(x: tf.Tensor, graph: tf.Tensor) -> tf.Tensor:
+    """The maximum of `[B, N, C]` over each row of `[B, M, K]` indices."""
+    return tf.cast(ops.largest_end(x[None], graph[None])[0], x.dtype)
+
+
 def rows_at(x: tf.Tensor, indices: tf.Tensor | int) -> tf.Tensor:
     """The rows `[B, M]` of `[B, N, C]` or `[J, B, N, C]`; a number `M` means the first `M`."""
     if isinstance(indices, int):

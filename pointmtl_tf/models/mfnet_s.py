@@ -6,7 +6,7 @@ from pointmtl_tf import ops
 from pointmtl_tf.config import MFNetSConfig
 from pointmtl_tf.layers import FC, Head, SENet, noise
 from pointmtl_tf.layers.base import serializable, sizes
-from pointmtl_tf.layers.gather import rows_at
+from pointmtl_tf.layers.gather import largest_neighbor, rows_at
 from pointmtl_tf.models.mfnet import make_mfel
 from pointmtl_tf.models.network import Network
 
@@ -49,7 +49,7 @@ class MFNetS(Network):
             encoded = self._block(level, x, graph, training)
             pyramid.append((x if level else encoded, points))
             kept = sizes(points)[1] // RATIO
-            x, points = tf.reduce_max(ops.group(encoded, graph[:, :kept]), 2), points[:, :kept]
+            x, points = largest_neighbor(encoded, graph[:, :kept]), points[:, :kept]
         for stage, (skip, finer) in zip(self.decoder, reversed(pyramid), strict=True):
             nearest = ops.knn(points, finer, 1).indices[..., 0]
             x, points = stage(tf.concat([rows_at(x, nearest), skip], -1), training=training), finer

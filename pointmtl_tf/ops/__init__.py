@@ -8,17 +8,21 @@ from pointmtl_tf.ops.hsic import hsic
 from pointmtl_tf.ops.interpolate import interpolate, interpolate_neighbors
 from pointmtl_tf.ops.knn import Neighbors, knn
 from pointmtl_tf.ops.library import builtin_only
+from pointmtl_tf.ops.rectified import edge_pool, edge_scores, largest_end
 
 __all__ = [
     "Neighbors",
     "attend",
     "builtin_only",
     "edge_moments",
+    "edge_pool",
+    "edge_scores",
     "farthest_point_sample",
     "group",
     "hsic",
     "interpolate",
     "interpolate_neighbors",
     "knn",
+    "largest_end",
     "library",
 ]

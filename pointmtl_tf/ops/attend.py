@@ -5,23 +5,11 @@ Axes: `J` branches, `B` clouds, `N` points, `M` centres, `K` neighbours, `H` hid
 """
 
 import tensorflow as tf
-from tensorflow.python.framework import config  # No public call reads the determinism setting.
 
-from pointmtl_tf.errors import UserError
-from pointmtl_tf.ops import library, shapes
-from pointmtl_tf.ops.group import group
+from pointmtl_tf.ops import edges, library, shapes
 
 _GPU_MAX_HIDDEN = 64
 _GPU_CHANNEL_STEP = 4
-_PATTERNS = {
-    "ends": "J B N H",
-    "centers": "J B M H",
-    "graph": "J B M K",
-    "scale": "J H",
-    "offset": "J H",
-    "kernel": "J H S",
-    "values": "J B N S",
-}
 
 
 def edge_moments(
@@ -29,7 +17,7 @@ def edge_moments(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Averages the edges `ends[graph] - centers`, and their squares, within each branch.
 
-    Where there is a GPU, the kernel needs `H` to be a multiple of 4 up to 64, and op determinism
+    Where there is a GPU, the kernel needs `H` to be a multiple of 4, and op determinism
     to be off. Otherwise the twin runs.
 
     Args:
@@ -40,12 +28,20 @@ def edge_moments(
     Returns:
         The mean and the mean square, both `[J, H]`, with gradients to `ends` and `centers`.
     """
-    inputs, sizes = _checked(graph, ends=ends, centers=centers)
-    if _use_kernel(_suits_gpu(sizes["H"])):
-        mean, square = library.kernels().pointmtl_edge_moments(**inputs)
+    inputs, sizes = edges.checked(graph, ends=ends, centers=centers)
+    width = sizes["H"]
+    if isinstance(width, int) and edges.use_kernel(width % _GPU_CHANNEL_STEP == 0):
+        parts = [
+            library.kernels().pointmtl_edge_moments(
+                *(inputs[name][..., at : at + _GPU_MAX_HIDDEN] for name in ("ends", "centers")),
+                inputs["indices"],
+            )
+            for at in range(0, width, _GPU_MAX_HIDDEN)
+        ]
+        mean, square = (tf.concat(own, -1) for own in zip(*parts, strict=True))
         return mean, square
-    edges = _edges(**inputs)
-    return tf.reduce_mean(edges, [1, 2, 3]), tf.reduce_mean(edges * edges, [1, 2, 3])
+    each = edges.differences(**inputs)
+    return tf.reduce_mean(each, [1, 2, 3]), tf.reduce_mean(each * each, [1, 2, 3])
 
 
 def attend(
@@ -60,9 +56,9 @@ def attend(
     """Pools `values[graph]` under the softmax over neighbours of a small network on each edge.
 
     The logits are `elu((ends[graph] - centers) * scale + offset) @ kernel`, and each channel has
-    a softmax of its own. Where there is a GPU, the kernel needs what `edge_moments` does, `S` to
-    be a multiple of 4, and TensorFlow's TF32 setting left on, since it multiplies in TF32 on
-    cards that can. Otherwise the twin runs.
+    a softmax of its own. Where there is a GPU, the kernel needs what `edge_moments` does, `H` to
+    be at most 64, `S` a multiple of 4, and TensorFlow's TF32 setting left on, since it
+    multiplies in TF32 on cards that can. Otherwise the twin runs.
 
     Args:
         ends: `[J, B, N, H]`. Every argument but `graph` is read as float32, and has a gradient.
@@ -76,11 +72,11 @@ def attend(
     Returns:
         `[J, B, M, S]` float32.
     """
-    inputs, sizes = _checked(
+    inputs, sizes = edges.checked(
         graph, ends=ends, centers=centers, scale=scale, offset=offset, kernel=kernel, values=values
     )
     tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
-    if _use_kernel(tf32 and _suits_gpu(sizes["H"], sizes["S"])):
+    if edges.use_kernel(tf32 and _suits_gpu(sizes["H"], sizes["S"])):
         return library.kernels().pointmtl_attend(**inputs).pooled
     return _attend_twin(**inputs)
 
@@ -102,47 +98,10 @@ def _attend_gradient(op: tf.Operation, upstream: tf.Tensor, _: tf.Tensor) -> lis
     return [to_ends, to_centers, None, to_scale, to_offset, to_kernel, to_values]
 
 
-def _checked(
-    graph: tf.Tensor, **floats: tf.Tensor
-) -> tuple[dict[str, tf.Tensor], dict[str, shapes.Size]]:
-    """The arguments under the names and types that the kernels take, and each axis's length."""
-    inputs = {name: tf.cast(tf.convert_to_tensor(x), tf.float32) for name, x in floats.items()}
-    indices = shapes.as_indices(graph)
-    named = {**inputs, "graph": indices}
-    sizes = shapes.check_shapes(**{name: (x, _PATTERNS[name]) for name, x in named.items()})
-    for name, x in named.items():
-        axes = _PATTERNS[name].split()
-        for axis in axes:
-            if axis in "NKHS" and isinstance(sizes[axis], int) and sizes[axis] < 1:
-                raise UserError(
-                    f"{name} must have shape [{', '.join(axes)}] with {axis} >= 1, got {x.shape}."
-                )
-    return {**inputs, "indices": indices}, sizes
-
-
-def _use_kernel(suits_gpu: bool) -> bool:
-    """An op's device is not known while tracing, so any visible GPU sets the limits."""
-    if not library.use_kernels():
-        return False
-    return suits_gpu or not (library.status().cuda and tf.config.get_visible_devices("GPU"))
-
-
 def _suits_gpu(hidden: shapes.Size, *other_widths: shapes.Size) -> bool:
     widths = (hidden, *other_widths)
     whole = all(isinstance(width, int) and width % _GPU_CHANNEL_STEP == 0 for width in widths)
-    return whole and hidden <= _GPU_MAX_HIDDEN and not config.is_op_determinism_enabled()
-
-
-def _neighbors(rows: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-    """`[J, B, N, C]` at `[J, B, M, K]`, as `[J, B, M, K, C]`."""
-    sizes = shapes.check_shapes(rows=(rows, "J B N C"), indices=(indices, "J B M K"))
-    j, b, n, m, k, c = (sizes[axis] for axis in "JBNMKC")
-    grouped = group(tf.reshape(rows, [j * b, n, c]), tf.reshape(indices, [j * b, m, k]))
-    return tf.reshape(grouped, [j, b, m, k, c])
-
-
-def _edges(ends: tf.Tensor, centers: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-    return _neighbors(ends, indices) - centers[:, :, :, None]
+    return whole and hidden <= _GPU_MAX_HIDDEN
 
 
 def _attend_twin(
@@ -156,10 +115,10 @@ def _attend_twin(
 ) -> tf.Tensor:
     sizes = shapes.check_shapes(indices=(indices, "J B M K"), kernel=(kernel, "J H S"))
     j, b, m, k, h, s = (sizes[axis] for axis in "JBMKHS")
-    edges = _edges(ends, centers, indices)
-    hidden = tf.nn.elu(edges * scale[:, None, None, None] + offset[:, None, None, None])
+    each = edges.differences(ends, centers, indices)
+    hidden = tf.nn.elu(each * scale[:, None, None, None] + offset[:, None, None, None])
     # A product for each cloud spreads the kernel's gradient over the whole GPU.
     logits = tf.matmul(tf.reshape(hidden, [j, b, m * k, h]), kernel[:, None])
     logits = tf.reshape(logits, [j, b, m, k, s])
     weights = tf.exp(logits - tf.stop_gradient(tf.reduce_max(logits, 3, keepdims=True)))
-    return tf.reduce_sum(weights * _neighbors(values, indices), 3) / tf.reduce_sum(weights, 3)
+    return tf.reduce_sum(weights * edges.neighbors(values, indices), 3) / tf.reduce_sum(weights, 3)

@@ -38,6 +38,8 @@ def _run_attention(features: tf.Tensor, indices: tf.Tensor) -> list[tf.Tensor]:
         centers = ends[:, :, :8]
         mean, square = ops.edge_moments(ends, centers, graph)
         pooled = ops.attend(ends, centers, 1 / square, mean, ends[:, 0, :4], ends, graph)
+        scores = ops.edge_scores(ends, centers, ops.largest_end(ends, graph), graph, 0.2)
+        pooled += ops.edge_pool(ends, centers, scores, graph, 0.2)
     return [pooled, tape.gradient(pooled, ends)]
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from pointmtl_tf import compat
 from pointmtl_tf.layers import BatchNorm
-from pointmtl_tf.layers.base import float32
+from pointmtl_tf.layers.base import float32, sizes
 from pointmtl_tf.models import weights
 from pointmtl_tf.models.labeller import Labeller
 from pointmtl_tf.models.preparation import Tensors
@@ -83,7 +83,7 @@ class Step:
             row = self._strategy.reduce("SUM", shares, None)
             return number + 1, tf.where(tf.range(length)[:, None] == number, row, terms)
 
-        length = self._strategy.experimental_local_results(batches["seed"])[0].shape[0]
+        length = sizes(self._strategy.experimental_local_results(batches["seed"])[0])[0]
         start = (0, tf.zeros([length, len(TERMS)]))
         return tf.while_loop(lambda number, _: number < count, one, start)[1]
 

@@ -105,7 +105,7 @@ def test_gap_layer(x, settings):
     check(run(layer, x, GRAPH), eq.gap(layer, x, GRAPH))
 
 
-def test_recomputed_edges_give_the_gradient_of_the_equations():
+def test_fused_edges_give_the_gradient_of_the_equations():
     layer, x = layers.AggregatedGAPLayer(4, 4, 2), tf.constant(FEATURES)
     run(layer, FEATURES, GRAPH)
     with tf.GradientTape() as tape:

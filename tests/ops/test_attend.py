@@ -206,7 +206,7 @@ def test_indices_outside_the_cloud_are_an_error_on_the_cpu():
         ({"tf32": False}, {"EdgeMoments"}),
         ({"s": 13}, {"EdgeMoments"}),
         ({"h": 6}, set()),
-        ({"h": 68}, set()),
+        ({"h": 68}, {"EdgeMoments"}),
         ({"deterministic": True}, set()),
     ],
 )

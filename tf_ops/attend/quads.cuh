@@ -93,11 +93,4 @@ inline void RequireQuads(const Edges& edges, int64_t channels,
   if (addresses % sizeof(Quad)) throw std::invalid_argument("Arrays must be aligned to 16 bytes.");
 }
 
-inline void RequireAtomics(const Gpu& gpu) {
-  if (!gpu.deterministic) return;
-  throw std::invalid_argument(
-      "The GPU gradients of edge attention are not deterministic. "
-      "Enable op determinism before the function is traced.");
-}
-
 }  // namespace pointmtl

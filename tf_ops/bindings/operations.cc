@@ -10,6 +10,7 @@
 #include "hsic/hsic.h"
 #include "interpolate/interpolate.h"
 #include "knn/knn.h"
+#include "rectified/rectified.h"
 #include "scatter/scatter.h"
 
 namespace pointmtl {
@@ -117,6 +118,10 @@ Attention AttentionOf(const Sizes& s, const Arrays& in) {
   return {EdgesOf(s, in), s['S'], Floats(in[3]), Floats(in[4]), Floats(in[5]), Floats(in[6])};
 }
 
+RectifiedEdges RectifiedOf(const Sizes& s, const Arrays& in) {
+  return {EdgesOf(s, in), Floats(in[3])};
+}
+
 std::vector<Operation> MakeOperations() {
   constexpr DType kFloat = DType::kFloat32, kInt = DType::kInt32;
   const Argument features{"features", "BNC", {}}, indices{"indices", "BMK", kInt};
@@ -128,6 +133,8 @@ std::vector<Operation> MakeOperations() {
   const Argument scale{"scale", "JH", kFloat}, offset{"offset", "JH", kFloat};
   const Argument kernel{"kernel", "JHS", kFloat}, upstream{"upstream", "JBMS", kFloat};
   const Argument pooled{"pooled", "JBMS", kFloat}, log_total{"log_total", "JBMS", kFloat};
+  const Argument slope{"slope", "1", kFloat}, probe{"probe", "JBMH", kFloat};
+  const Argument weights{"weights", "JBMK", kFloat};
   return {
       {"PointmtlFarthestPointSample",
        {{"points", "BN3", kFloat}},
@@ -215,6 +222,39 @@ std::vector<Operation> MakeOperations() {
        [](const Sizes& s, const Arrays& in, const Arrays& out) {
          return KernelOf(EdgeMomentsGradient{EdgesOf(s, in), Floats(in[3]), Floats(in[4]),
                                              Floats(out[0]), Floats(out[1])});
+       }},
+      {"PointmtlEdgeScores",
+       {ends, centers, graph, slope, probe},
+       {},
+       {{"scores", "JBMK", kFloat}},
+       CheckEdgeMoments,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(EdgeScores{RectifiedOf(s, in), Floats(in[4]), Floats(out[0])});
+       }},
+      {"PointmtlEdgePool",
+       {ends, centers, graph, slope, weights},
+       {},
+       {{"pooled", "JBMH", kFloat}},
+       CheckEdgeMoments,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(EdgePool{RectifiedOf(s, in), Floats(in[4]), Floats(out[0])});
+       }},
+      {"PointmtlEdgeSpread",
+       {ends, centers, graph, slope, probe, weights},
+       {},
+       {{"to_ends", "JBNH", kFloat}, {"to_centers", "JBMH", kFloat}},
+       CheckEdgeMoments,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(EdgeSpread{RectifiedOf(s, in), Floats(in[4]), Floats(in[5]),
+                                    Floats(out[0]), Floats(out[1])});
+       }},
+      {"PointmtlLargestEnd",
+       {ends, graph},
+       {},
+       {{"rows", "JBMH", kInt}},
+       CheckEdgeMoments,
+       [](const Sizes& s, const Arrays& in, const Arrays& out) {
+         return KernelOf(LargestEnd{EdgesOf(s, {in[0], in[0], in[1]}), Ints(out[0])});
        }},
       {"PointmtlAttend",
        {ends, centers, graph, scale, offset, kernel, values},

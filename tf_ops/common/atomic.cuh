@@ -19,4 +19,11 @@ __device__ __forceinline__ void AtomicAdd(float* sums, const float (&terms)[kPac
   for (int c = 0; c < kPack; ++c) atomicAdd(sums + c, terms[c]);
 }
 
+inline void RequireAtomics(const Gpu& gpu) {
+  if (!gpu.deterministic) return;
+  throw std::invalid_argument(
+      "The GPU gradients of edge attention are not deterministic. "
+      "Enable op determinism before the function is traced.");
+}
+
 }  // namespace pointmtl

@@ -138,6 +138,16 @@ void CheckAttention(int64_t count, int64_t batch, int64_t n, int64_t m, int64_t 
   CheckVariants({"PointmtlAttendGrad", joined(inputs, saved)}, kTf32, false);
 }
 
+void CheckRectified(int64_t count, int64_t batch, int64_t n, int64_t m, int64_t k, int64_t width) {
+  const auto ends = Values({count, batch, n, width}), centers = Values({count, batch, m, width});
+  const auto graph = Indices({count, batch, m, k}, n), slope = Values({1});
+  const auto probe = Values({count, batch, m, width}), weights = Values({count, batch, m, k});
+  CheckVariants({"PointmtlEdgeScores", {ends, centers, graph, slope, probe}}, 1e-4);
+  CheckVariants({"PointmtlEdgePool", {ends, centers, graph, slope, weights}}, 1e-4);
+  CheckVariants({"PointmtlEdgeSpread", {ends, centers, graph, slope, probe, weights}}, 1e-4, false);
+  CheckVariants({"PointmtlLargestEnd", {ends, graph}}, 0);
+}
+
 void CheckAll(int64_t most_points) {
   const bool is_full = most_points == INT32_MAX;
   for (const int64_t n : {1, 2, 33, 256, 257, 1024, 1025, 2049, 4096, 8192, 8193, 32769, 140001}) {
@@ -169,6 +179,8 @@ void CheckAll(int64_t most_points) {
   CheckAttention(2, 2, 30, 200, 11, 6, 13);
   CheckAttention(1, 1, 9, 5, 7, 67, 1);
 #endif
+  for (const int64_t width : {1, 8, 13, 32, 132}) CheckRectified(2, 3, 37, 19, 7, width);
+  CheckRectified(2, 2, 5, 0, 4, 8);
   CheckHsic(1, 1, 2, 1);
   CheckHsic(2, 3, 65, 35);
   CheckHsic(1, 4, 130, 67);

@@ -30,6 +30,7 @@ ifeq ($(STACK),default)
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy
 	$(RUN) -c 'from importlinter import cli; cli.lint_imports_command()'
+	TF_CPP_MIN_LOG_LEVEL=3 $(RUN) tests/ops/native/sanitize.py
 endif
 	$(RUN) -m pytest -n 2 --dist loadfile $(TESTS)
 

@@ -55,7 +55,7 @@ def train(data_dir: Path, run_dir: Path, steps: int, until: str | None = None) -
 
 
 def time_training(data_dir: Path, scratch: Path, steps: int) -> None:
-    """A run with an empty compilation cache, then the start of another with a full one."""
+    """A run with an empty tuning cache, then the start of another with a full one."""
     cold = train(data_dir, scratch / "run", steps)
     warm = train(data_dir, scratch / "again", steps, until="Training")
     run = runs.open_run(scratch / "run")
@@ -151,7 +151,7 @@ def main() -> None:
             ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool,
         ):
             scratch = Path(folder)
-            (scratch / "build").mkdir()  # The built ops, but no compiled programs.
+            (scratch / "build").mkdir()  # The built ops, but no tuning results.
             (paths.home() / "build/ops").mkdir(parents=True, exist_ok=True)
             (scratch / "build/ops").symlink_to(paths.home() / "build/ops")
             os.environ["POINTMTL_HOME"] = folder

@@ -3,11 +3,15 @@
     python benchmarks/faults.py --kills=20
 
 An unbroken job, whose host memory is sampled, is followed by one that is killed and started again.
-Both must end with the same data, weights, training curve and scores, bit for bit.
+Both must end with the same data, weights, training curve and scores, bit for bit. The same is
+then asked of a job on two local workers, one of which is killed.
 """
 
+import json
+import os
 import random
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -30,10 +34,13 @@ SMALL = (
 )
 
 
-def start(*arguments: str) -> subprocess.Popen[bytes]:
+def start(*arguments: str, **variables: str) -> subprocess.Popen[bytes]:
     quiet = subprocess.DEVNULL
     return subprocess.Popen(
-        [sys.executable, "-m", "pointmtl_tf.cli", *arguments], stdout=quiet, stderr=quiet
+        [sys.executable, "-m", "pointmtl_tf.cli", *arguments],
+        stdout=quiet,
+        stderr=quiet,
+        env={**os.environ, **variables},
     )
 
 
@@ -77,6 +84,31 @@ def run_killed(arguments: Sequence[str], delays: Sequence[float]) -> int:
     return landed
 
 
+def run_on_two_hosts(arguments: Sequence[str], kill_after: Path | None = None) -> None:
+    """Runs two workers on loopback. If a file is named, the second is killed once it appears."""
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{own.getsockname()[1]}" for own in (a, b)]}
+    configs = [{"cluster": cluster, "task": {"type": "worker", "index": n}} for n in range(2)]
+    jobs = [start(*arguments, "--num_devices=2", TF_CONFIG=json.dumps(own)) for own in configs]
+    try:
+        if kill_after:
+            while not any(kill_after.glob("step-*1?.npz")) and jobs[0].poll() is None:
+                time.sleep(0.02)
+            jobs[1].kill()
+        if [bool(job.wait(300)) for job in jobs] != [bool(kill_after)] * 2:
+            raise UserError(f"The workers ended with {[job.returncode for job in jobs]}.")
+    finally:
+        for job in jobs:
+            job.kill()
+
+
+def outcome(path: Path) -> list[Any]:
+    """All that must not change."""
+    run = runs.open_run(path)
+    curve = runs.read_json(run.history)["curve"]
+    return [run.card.fingerprint, runs.read_arrays(run.weights), curve, run.read_metrics()]
+
+
 def check(folder: Path, kills: int, steps: int) -> None:
     rng = random.Random(0)
     write_raw(folder / "raw")
@@ -98,13 +130,17 @@ def check(folder: Path, kills: int, steps: int) -> None:
     delays = [ready + (seconds - ready) / left * rng.uniform(0, 1.5) for _ in range(left)]
     print(f"Kills during train: {run_killed(train('killed'), delays)}")
 
-    def outcome(name: str) -> list[Any]:
-        run = runs.open_run(folder / name)
-        curve = runs.read_json(run.history)["curve"]
-        return [run.card.fingerprint, runs.read_arrays(run.weights), curve, run.read_metrics()]
+    np.testing.assert_equal(outcome(folder / "killed"), outcome(folder / "unbroken"))
+    print("Data, weights, curve and scores are identical.", flush=True)
 
-    np.testing.assert_equal(outcome("killed"), outcome("unbroken"))
-    print("Data, weights, curve and scores are identical.")
+    def on_hosts(name: str) -> list[str]:
+        return [*train("unbroken"), f"--run_dir={folder}/{name}", "--max_steps=100"]
+
+    run_on_two_hosts(on_hosts("two"))
+    run_on_two_hosts(on_hosts("two-killed"), kill_after=folder / "two-killed/checkpoints")
+    run_on_two_hosts(on_hosts("two-killed"))
+    np.testing.assert_equal(outcome(folder / "two-killed"), outcome(folder / "two"))
+    print("A job on two hosts, one of which was killed, resumed to the identical result.")
 
 
 def main() -> None:

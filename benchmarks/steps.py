@@ -72,7 +72,9 @@ def build_calls(pair: str, build: str) -> dict[str, Callable[[int], Any]]:
     compiled = runtime.jit_compile(options)
     labeller = Labeller(recipe, data, runtime.policy("mixed" if "mixed" in build else "float32"))
     step = Step(labeller, np.ones(len(data.classes), np.float32), 1000, compiled)
-    batches = {k: tf.stack([array] * REPEATS) for k, array in make_batch(recipe, data).items()}
+    batches = {
+        k: tf.identity(np.stack([array] * REPEATS)) for k, array in make_batch(recipe, data).items()
+    }
 
     @tf.function(jit_compile=compiled, autograph=False)
     def forward(stacked: dict[str, tf.Tensor], count: tf.Tensor) -> tf.Tensor:

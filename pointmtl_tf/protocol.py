@@ -30,7 +30,9 @@ def differences(card: Card) -> list[str]:
     recipe, data = card.recipe, card.data
     used = (*recipe.train_splits, *recipe.test_splits)
     reasons = list(data.shortfalls.get("all", ()))
-    reasons += [f"{split}: {text}" for split in used for text in data.shortfalls.get(split, ())]
+    reasons += [
+        f"{s}: {' '.join(data.shortfalls[s])}" for s in sorted(used) if s in data.shortfalls
+    ]
     paper = recipes.paper_for(data.dataset, recipe)
     if paper is None:
         return [*reasons, f"The papers give no result for {card.model_name} on this data."]

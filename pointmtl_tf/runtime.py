@@ -1,4 +1,4 @@
-"""Setting TensorFlow up: devices, the compilation cache, precision and distribution."""
+"""Setting TensorFlow up: devices, XLA, precision and distribution."""
 
 import contextlib
 import functools
@@ -15,6 +15,15 @@ from pointmtl_tf.errors import UserError
 from pointmtl_tf.options import Options
 
 _OLDEST_DEFAULT_GPU = (6, 0)
+_XLA_FLAGS = (
+    # Tuning Triton's kernels for every shape takes minutes; cuBLAS and XLA's own serve instead.
+    "--xla_gpu_enable_triton_gemm=false",
+    "--xla_gpu_experimental_enable_fusion_autotuner=false",
+    # A kernel that is fused with a slice cannot join the step's CUDA graph, and splits it.
+    "--xla_gpu_enable_dynamic_slice_fusion=false",
+    # Most of a step's 800 kernels are too small to fill the card, so independent ones overlap.
+    "--xla_gpu_command_buffer_scheduling_mode=CONCURRENT",
+)
 
 
 def start(options: Options) -> None:
@@ -82,7 +91,7 @@ def naming_memory_flags() -> Iterator[None]:
 
 @functools.cache
 def _ready_gpus() -> None:
-    _use_compilation_cache()
+    _tune_xla()
     if problem := gpu_problem():
         if gpus():
             raise UserError(problem)
@@ -117,19 +126,12 @@ def strategy_for(num_devices: int) -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy([f"{kind}:{number}" for number in range(num_devices)])
 
 
-def _use_compilation_cache() -> None:
-    """Keeps XLA's GPU programs and tuning results on disk, for each release and card."""
+def _tune_xla() -> None:
+    """Sets XLA's GPU flags, ahead of the user's own, and keeps its tuning results on disk."""
     if not gpus() or not compat.KERAS_3:
         return
     card = "".join(filter(str.isalnum, describe_device()))
     folder = paths.home() / "build" / f"xla-{tf.__version__}-{card}"
-    (folder / "tuning").mkdir(parents=True, exist_ok=True)
-    for variable, flag in (
-        ("TF_XLA_FLAGS", f'--tf_xla_persistent_cache_directory="{folder}"'),
-        ("XLA_FLAGS", f'--xla_gpu_per_fusion_autotune_cache_dir="{folder / "tuning"}"'),
-        # Tuning Triton's matrix products for every shape takes minutes; cuBLAS serves instead.
-        ("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=false"),
-        # A kernel that is fused with a slice cannot join the step's CUDA graph, and splits it.
-        ("XLA_FLAGS", "--xla_gpu_enable_dynamic_slice_fusion=false"),
-    ):
-        os.environ[variable] = f"{flag} {os.environ.get(variable, '')}"
+    folder.mkdir(parents=True, exist_ok=True)
+    cache = f'--xla_gpu_per_fusion_autotune_cache_dir="{folder}"'
+    os.environ["XLA_FLAGS"] = " ".join([cache, *_XLA_FLAGS, os.environ.get("XLA_FLAGS", "")])

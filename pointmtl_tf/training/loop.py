@@ -7,7 +7,6 @@ import json
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -95,21 +94,16 @@ class Trainer:
 
     def train(self) -> None:
         """Runs the remaining updates, then writes the weights and the history."""
-        newest = checkpoints.load_newest(self._run.checkpoints)
-        if newest:
-            self._journal = Journal(**json.loads(newest[1].pop("journal").tobytes()))
+        self._restore()
+        self._check_hosts_agree()
         journal, quiet = self._journal, not self._writer
         with (
             runtime.naming_memory_flags(),
+            self._naming_lost_hosts(),
             self._batches() as batches,
             self._tensorboard(),
             progress.bar("Training", "updates", quiet) as show,
         ):
-            # XLA's disk cache knows a program by a name that counts the ops run before its
-            # tracing. Tracing first gives a resumed run the name of a fresh one.
-            self.step.run.get_concrete_function(batches.element_spec, tf.TensorSpec([], tf.int32))
-            self._restore(newest)
-            self._check_hosts_agree()
             saved, first = time.monotonic(), journal.step
             while journal.step < self._total:
                 self._advance(batches, timed=journal.step > first)
@@ -190,12 +184,14 @@ class Trainer:
         arrays["journal"] = np.frombuffer(journal, np.uint8)
         checkpoints.save(self._run.checkpoints, self._journal.step, arrays)
 
-    def _restore(self, newest: tuple[Path, runs.Arrays] | None) -> None:
+    def _restore(self) -> None:
+        newest = checkpoints.load_newest(self._run.checkpoints)
         if newest is None:
             if self._run.card.init_from:
                 start_from(runs.open_run(self._run.card.init_from), self._labeller)
             return
         path, arrays = newest
+        self._journal = Journal(**json.loads(arrays.pop("journal").tobytes()))
         averaged = [name for name in arrays if name.startswith("average/")]
         self._average = {name.removeprefix("average/"): arrays.pop(name) for name in averaged}
         weights.assign(self.step.state, arrays, path)
@@ -209,6 +205,15 @@ class Trainer:
             steps = sorted(set(self._strategy.gather(own, 0).numpy().tolist()))
             if len(steps) > 1:
                 raise UserError(f"The hosts resume at updates {steps}. They must share --run_dir.")
+
+    @contextlib.contextmanager
+    def _naming_lost_hosts(self) -> Iterator[None]:
+        try:
+            yield
+        except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
+            if not self._strategy.cluster_resolver:
+                raise
+            raise UserError("Lost another host. Start the job again on all to resume.") from error
 
     @contextlib.contextmanager
     def _tensorboard(self) -> Iterator[None]:

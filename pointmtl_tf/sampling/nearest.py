@@ -86,8 +86,10 @@ class Possibility:
                 reach += reach // 2
                 continue
             rows = np.arange(count) if everything else self._index.rows(first, side)
-            offsets = self.cloud.xyz.take(rows, axis=0) - center
-            distances = np.einsum("nc,nc->n", offsets, offsets)
+            points = self.cloud.xyz if everything else self.cloud.xyz.take(rows, axis=0)
+            # NumPy is several times faster along each long axis than across rows of three.
+            x, y, z = (np.square(axis - at) for axis, at in zip(points.T, center, strict=True))
+            distances = x + y + z
             if count <= self._wanted and everything:
                 return rows, distances
             radius = np.partition(distances, self._wanted - 1)[self._wanted - 1]

@@ -9,6 +9,8 @@ import pytest
 
 from pointmtl_tf import recipes, runs, tables
 from pointmtl_tf.data import store
+from pointmtl_tf.models import serving
+from pointmtl_tf.predict import Predictor
 from tests import tiny
 
 TABLES = dict(reversed(tables.all_tables()))
@@ -28,6 +30,23 @@ def only_run(home, pattern):
     return runs.open_run(path)
 
 
+@pytest.fixture
+def check_export(tmp_path):
+    def check(run):
+        """The portable export, loaded without this package, gives the trained model's labels."""
+        predictor = Predictor.load(run, tiny.NO_XLA)
+        clouds = store.open_dataset(run.card.data_dir).clouds(*run.card.recipe.test_splits)
+        batch = {**predictor.first_batch(clouds), "floor": np.zeros(4)}
+        specs = serving.input_specs(run.card)
+        inputs = {k: batch[k][:3].astype(spec.dtype.as_numpy_dtype) for k, spec in specs.items()}
+        found = tiny.serve_alone(run.export, inputs, tmp_path)
+        expected = np.take(run.card.label_ids, predictor.forward(batch).numpy()[:3].argmax(-1))
+        assert np.mean(found["labels"] == expected) > 0.98
+        assert found["few"].shape == (1, 5)[: expected.ndim]
+
+    return check
+
+
 def test_all_sixteen_tables_have_their_published_rows():
     found = [table for _, table in tables.all_tables()]
     assert len({table.title for table in found}) == 16
@@ -38,7 +57,9 @@ def test_all_sixteen_tables_have_their_published_rows():
             assert table.columns.keys() & table.published[row.key].keys()
 
 
-def test_the_main_job_and_the_tables_that_share_its_run(reproduce, pointmtl, home, tmp_path):
+def test_the_main_job_and_the_tables_that_share_its_run(
+    reproduce, pointmtl, home, tmp_path, check_export
+):
     lines = reproduce("s3dis_area5", "--lambda_sic=0.6").splitlines()
     assert lines[0].startswith("SAMPLE RUN") and "65.15" in "".join(lines)
     run = only_run(home, "sample-s3dis-area5-pointmtl-*")
@@ -52,6 +73,7 @@ def test_the_main_job_and_the_tables_that_share_its_run(reproduce, pointmtl, hom
     }
     assert (run.export / "SAMPLE.txt").exists() and any((run.path / "tensorboard").iterdir())
     assert run.history.exists() and runs.read_json(run.history)["compiled_ops"]
+    check_export(run)
 
     trained = run.weights.stat().st_mtime_ns
     assert "Not finished: a; b" in reproduce("pointmtl_modules", "--rows=f")
@@ -70,9 +92,10 @@ def test_the_main_job_and_the_tables_that_share_its_run(reproduce, pointmtl, hom
 
 
 @pytest.mark.parametrize("script", ["scannet", "semantic3d"])
-def test_hidden_test_sets_get_a_submission(reproduce, home, script):
+def test_hidden_test_sets_get_a_submission(reproduce, home, check_export, script):
     assert "validation split" in reproduce(script)
     run = only_run(home, f"sample-{script}-*")
+    check_export(run)
     data = store.open_dataset(run.card.data_dir)
     with zipfile.ZipFile(run.path / "submission.zip") as archive:
         assert sorted(archive.namelist()) == sorted(data.manifest.submission.values())
@@ -89,19 +112,22 @@ def test_hidden_test_sets_get_a_submission(reproduce, home, script):
         ("shapenet_part", [("mfnet_part_sensitivity", "2")]),
     ],
 )
-def test_mfnet_on_shapes(reproduce, home, script, ablations):
+def test_mfnet_on_shapes(reproduce, home, check_export, script, ablations):
     reproduce(script, "--model=mfnet", recipe=recipes.PAPER[script, "mfnet"])
     for name, row in ablations:
         assert "Training" not in reproduce(name, f"--rows={row}")
     run = only_run(home, f"sample-{script}-*-mfnet-*")
     shapes = store.open_dataset(run.card.data_dir).clouds("test")
     scored = len(shapes) if script == "modelnet40" else sum(map(len, shapes))
-    assert run.read_metrics()["scored"] == scored and (run.export / "saved_model.pb").exists()
+    assert run.read_metrics()["scored"] == scored
+    check_export(run)
 
 
-def test_the_modern_recipe_reports_voting_apart(reproduce, home):
+def test_the_modern_recipe_reports_voting_apart(reproduce, home, check_export):
     assert "with voting" in reproduce("shapenet_part", "--recipe=modern", "--test_votes=2")
-    scores = only_run(home, "sample-shapenet_part-*-modern-*").read_metrics()
+    run = only_run(home, "sample-shapenet_part-*-modern-*")
+    check_export(run)
+    scores = run.read_metrics()
     assert scores["voted"]["class_miou"] != scores["class_miou"]
 
 

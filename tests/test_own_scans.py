@@ -20,19 +20,6 @@ SCAN = tiny.terrace(9)
 IDS = np.array([2, 6])[SCAN.labels]
 FLAGS = tiny.flags(recipes.POINTMTL_S3DIS, block_size=1, learning_rate=0.02, max_steps=80)
 
-STAND_ALONE = """
-import json, sys
-sys.modules["pointmtl_tf"] = None  # Makes importing it fail.
-import numpy as np, tensorflow as tf
-if len(sys.argv) > 4:
-    tf.load_op_library(sys.argv[4])
-model = tf.saved_model.load(sys.argv[1])
-inputs = {name: tf.constant(array) for name, array in np.load(sys.argv[2]).items()}
-found = model.signatures["serving_default"](**inputs)
-names = model.signatures["metadata"]()["class_names"].numpy().astype(str)
-np.savez(sys.argv[3], names=names, **found)
-"""
-
 
 def write_las(path, cloud, labelled=True):
     scan = laspy.create(point_format=3)
@@ -142,11 +129,8 @@ def test_an_export_stands_alone(pointmtl, run_dir, model, tmp_path, custom_ops):
         pointmtl("export", f"--run_dir={run_dir}", f"--output={folder}", "--custom_ops")
         library = [folder / "assets.extra/pointmtl_ops.so"]
     assert (b"PointmtlKnn" in (folder / "saved_model.pb").read_bytes()) == custom_ops
-    np.savez(tmp_path / "in.npz", xyz=[SCAN.xyz[rows] + ORIGIN] * 3, rgb=[SCAN.rgb[rows]] * 3)
-    tiny.finish(
-        tiny.start("-c", STAND_ALONE, folder, tmp_path / "in.npz", tmp_path / "out", *library)
-    )
-    found = np.load(tmp_path / "out.npz")
+    inputs = {"xyz": [SCAN.xyz[rows] + ORIGIN] * 3, "rgb": [SCAN.rgb[rows]] * 3}
+    found = tiny.serve_alone(folder, inputs, tmp_path, *library)
     assert found["names"].tolist() == ["ground", "block"] and found["labels"].shape == (
         3,
         len(rows),

@@ -81,3 +81,27 @@ def finish(process, status=0):
         process.kill()
     assert process.returncode == status, output
     return output
+
+
+STAND_ALONE = """
+import sys
+sys.modules["pointmtl_tf"] = None  # Makes importing it fail.
+import numpy as np, tensorflow as tf
+if len(sys.argv) > 4:
+    tf.load_op_library(sys.argv[4])
+model = tf.saved_model.load(sys.argv[1])
+inputs = {name: tf.constant(array) for name, array in np.load(sys.argv[2]).items()}
+serve = model.signatures["with_shape_values" if "shape_values" in inputs else "serving_default"]
+few = {k: v[:1, :5] if v.shape.rank == 3 else v[:1] for k, v in inputs.items()}
+few.pop("shape_values", None)
+few = model.signatures["serving_default"](**few)["labels"]
+names = model.signatures["metadata"]()["class_names"].numpy().astype(str)
+np.savez(sys.argv[3], names=names, few=few, **serve(**inputs))
+"""
+
+
+def serve_alone(export, inputs, scratch, *library):
+    """An export's replies to `inputs` and to five of their points, in a process without us."""
+    np.savez(scratch / "in.npz", **inputs)
+    finish(start("-c", STAND_ALONE, export, scratch / "in.npz", scratch / "out", *library))
+    return np.load(scratch / "out.npz")

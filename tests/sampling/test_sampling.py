@@ -10,7 +10,7 @@ from pointmtl_tf import recipes, sampling
 from pointmtl_tf.config import Columns, NearestCrops, WholeShapes
 from pointmtl_tf.data.cloud import Cloud
 from pointmtl_tf.errors import UserError
-from pointmtl_tf.sampling.batches import training_batches
+from pointmtl_tf.sampling.batches import stack, training_batches
 from pointmtl_tf.sampling.column_index import ColumnIndex
 from pointmtl_tf.sampling.nearest import Possibility
 from pointmtl_tf.sampling.tiles import Scan
@@ -57,6 +57,19 @@ def test_every_point_is_scored(kind, cloud):
     labels, confidence = cover.result()
     assert labels.tolist() == [1] * len(cloud)
     np.testing.assert_allclose(confidence, 0.75, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.kind)
+def test_labels_have_no_bearing_on_what_the_network_sees_in_a_test(kind):
+    cloud = tiny.terrace(0, 300)
+
+    def seen(labels):
+        cover = sampling.make_cover(kind, dataclasses.replace(cloud, labels=labels), "part")
+        crops = [cut(np.random.default_rng(0)) for cut in cover.cuts()]
+        return stack(crops, ["rgb"])
+
+    for labels in (None, cloud.labels[::-1]):
+        np.testing.assert_equal(seen(labels), seen(cloud.labels))
 
 
 def test_unsampled_points_follow_the_three_neighbour_rule():

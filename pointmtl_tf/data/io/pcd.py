@@ -11,6 +11,7 @@ from pointmtl_tf.data.io import roles, table
 from pointmtl_tf.errors import UserError
 
 _MAX_HEADER_BYTES = 1 << 16
+_BEST_LZF_RATIO = 88
 
 
 def read(path: Path) -> roles.Columns:
@@ -49,6 +50,17 @@ def write_labelled(
     pypcd4.PointCloud(metadata, rows).save(file, encoding)
 
 
+def _check_sizes(path: Path, start: int, needed: int, encoding: str) -> None:
+    """Refuses sizes that the file cannot hold, before memory is set aside for them."""
+    stored = path.stat().st_size - start
+    fits = needed <= stored
+    if needed and encoding != "binary":
+        packed, unpacked = np.fromfile(path, "<u4", 2, offset=start).tolist()
+        fits = packed <= stored and needed <= unpacked <= packed * _BEST_LZF_RATIO
+    if not fits:
+        raise ValueError(f"it declares {needed:,} bytes of points in {stored:,} bytes of data")
+
+
 def _load(path: Path) -> tuple[Any, roles.Columns]:
     import pypcd4
 
@@ -65,6 +77,7 @@ def _load(path: Path) -> tuple[Any, roles.Columns]:
         dtype = metadata.build_dtype()
         names = dtype.names or ()
         if metadata.data != "ascii":
+            _check_sizes(path, end.end(), metadata.points * dtype.itemsize, metadata.data)
             rows = pypcd4.PointCloud.from_path(path).pc_data
     except (ValueError, LookupError, TypeError, RuntimeError, struct.error) as error:
         raise UserError(

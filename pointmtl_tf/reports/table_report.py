@@ -1,5 +1,6 @@
 """Our results beside the papers' tables, as Markdown, CSV and plots."""
 
+import dataclasses
 import os
 import urllib.parse
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,8 @@ _CSV_HEADER = "table,row,variant,metric,ours,spread,seeds,published,difference,c
 
 def summary(table: Table, results: Sequence[Result]) -> str:
     """The table for a terminal."""
-    lines = ["", f"{table.title}: {table.subject}", text.plain(_cells(table, results))]
+    shared, results = _shared_variant(results)
+    lines = ["", f"{table.title}: {table.subject}", *shared, text.plain(_cells(table, results))]
     if waiting := _waiting(table, results):
         lines.append(waiting)
     if reasons := _differences(results):
@@ -50,6 +52,8 @@ def link(run: runs.Run, folder: Path) -> str:
 
 def _section(table: Table, results: Sequence[Result], folder: Path) -> Iterator[str]:
     yield f"## {table.title}: {table.subject}"
+    shared, results = _shared_variant(results)
+    yield from map(text.escape, shared)
     yield text.markdown(_cells(table, results))
     if waiting := _waiting(table, results):
         yield text.escape(waiting)
@@ -74,6 +78,14 @@ def _section(table: Table, results: Sequence[Result], folder: Path) -> Iterator[
         yield text.bullets(table.notes)
     if own := [link(run, folder) for result in results for run in result.runs]:
         yield f"Runs, with their curves and pictures: {', '.join(dict.fromkeys(own))}."
+
+
+def _shared_variant(results: Sequence[Result]) -> tuple[list[str], Sequence[Result]]:
+    """Moves a variant that all rows have out of their labels, into one line."""
+    variants = {result.variant for result in results}
+    if len(variants) != 1 or "" in variants:
+        return [], results
+    return [f"Ours: {variants.pop()}."], [dataclasses.replace(r, variant="") for r in results]
 
 
 def _cells(table: Table, results: Sequence[Result]) -> text.Cells:

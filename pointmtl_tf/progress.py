@@ -31,7 +31,7 @@ def bar(title: str, unit: str, quiet: bool = False) -> Iterator[Callable[..., No
             now = time.monotonic()
             first = first or (now, done)
             text = f"{done:,}/{total:,} {unit}"
-            if done > first[1] and now > first[0]:
+            if done > first[1] and now > first[0] + 1:
                 rate = (done - first[1]) / (now - first[0])
                 left = datetime.timedelta(seconds=round((total - done) / rate))
                 text += f", {rate:,.1f}/s, {left} left"

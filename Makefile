@@ -10,7 +10,7 @@ ifneq ($(shell $(PYTHON) -c 'import sys; print(sys.version_info >= (3, 11))'),Tr
 $(error pointmtl_tf needs Python 3.11 or later as `$(PYTHON)`; name another with PYTHON=...)
 endif
 BOOTSTRAP = $(PYTHON) -m pointmtl_tf.bootstrap --stack=$(STACK)
-RUN = "$$($(BOOTSTRAP) python)"
+RUN := "$(shell $(BOOTSTRAP) python)"
 
 .NOTPARALLEL:
 .PHONY: ops demo test bench

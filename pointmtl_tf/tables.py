@@ -76,8 +76,8 @@ class Table:
 
     @property
     def published(self) -> dict[str, dict[str, float]]:
-        """Every printed row, by key."""
-        return _published()[self.title]
+        """Every printed row, by key; none for a table of one's own."""
+        return _published().get(self.title, {})
 
 
 @functools.cache
@@ -98,8 +98,8 @@ def all_tables() -> list[tuple[str, Table]]:
         for name, path in scripts("experiments").items()
         for table in runpy.run_path(str(path))["TABLES"]
     ]
-    order = list(_published())
-    return sorted(found, key=lambda pair: order.index(pair[1].title))
+    order = {title: number for number, title in enumerate(_published())}
+    return sorted(found, key=lambda pair: order.get(pair[1].title, len(order)))
 
 
 def rows_for(card: Card) -> Iterator[tuple[Table, Row]]:

@@ -48,7 +48,7 @@ def check_export(tmp_path):
 
 
 def test_all_sixteen_tables_have_their_published_rows():
-    found = [table for _, table in tables.all_tables()]
+    found = [table for _, table in tables.all_tables() if table.published]
     assert len({table.title for table in found}) == 16
     for table in found:
         for row in table.rows:

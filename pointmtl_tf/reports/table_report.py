@@ -128,7 +128,7 @@ def _differences(results: Sequence[Result]) -> list[str]:
 
 def _classes(table: Table, results: Sequence[Result]) -> list[str]:
     """The classes for which both the table and our runs have an IoU."""
-    printed = next(iter(table.published.values())).keys() - table.columns.keys()
+    printed = {key for row in table.published.values() for key in row} - table.columns.keys()
     ours = [name for result in results for name in result.repeats[0].get("iou", ())]
     return [name for name in dict.fromkeys(ours) if name in printed]
 

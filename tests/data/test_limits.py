@@ -41,6 +41,7 @@ def lying_npy():
 
 def test_each_is_refused_by_name(tmp_path):
     axes = "".join(f"property float {axis}\n" for axis in "xyz")
+    ply = f"element vertex {MANY}\n{axes}end_header\n0 0 0\n"
     pcd = (
         f"VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH {MANY}\nHEIGHT 1\n"
         f"POINTS {MANY}\nDATA "
@@ -49,8 +50,8 @@ def test_each_is_refused_by_name(tmp_path):
         "a.las": lying_las(False),
         "a.laz": lying_las(True),
         "a.npy": lying_npy(),
-        "a.ply": f"ply\nformat binary_little_endian 1.0\nelement vertex {MANY}\n{axes}end_header\n0",
-        "b.ply": f"ply\nformat ascii 1.0\nelement vertex {MANY}\n{axes}end_header\n0 0 0\n",
+        "a.ply": f"ply\nformat binary_little_endian 1.0\n{ply}",
+        "b.ply": f"ply\nformat ascii 1.0\n{ply}",
         "a.pcd": f"{pcd}binary\n000000000000",
         "b.pcd": f"{pcd}binary_compressed\n".encode() + struct.pack("<II", 4, 2**32 - 1) + b"0000",
         "a.off": f"OFF\n{MANY} {MANY} 0\n0 0 0\n",

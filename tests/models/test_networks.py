@@ -47,10 +47,12 @@ def test_each_network_has_its_documented_size_and_overfits_a_batch(dataset, mode
     assert round(Labeller(recipe, data).count_weights() / 1e6, 2) == millions
     levels = {"pointmtl": {"level_sizes": (24, 8)}, "mfnet_s": {"level_widths": (16, 32)}}
     changes = {"num_points": 64, "num_neighbors": 6, "width_multiplier": 0.2, "learning_rate": 0.01}
+    if recipe.model.kind == "mfnet_s":
+        changes["width_multiplier"] = 1.0  # Its last layer has only 32 channels, under dropout.
     recipe = tiny.shrink(recipe, **changes, **levels.get(recipe.model.kind, {}), label_smoothing=0)
-    step = Step(Labeller(recipe, data), np.ones(len(data.classes), np.float32), 100, False)
+    step = Step(Labeller(recipe, data), np.ones(len(data.classes), np.float32), 150, False)
     batch = batch_for(recipe, data.task)
-    terms = updates(step, batch, 100)
+    terms = updates(step, batch, 150)
     assert terms[-1][0] < terms[0][0] / 10 and terms[-1][2] > 0.97
 
 

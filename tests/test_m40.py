@@ -1,6 +1,8 @@
 """The M40 stack: TensorFlow 2.15, Keras 2 and Addons. `make test STACK=m40` runs these."""
 
 import os
+import re
+import struct
 import sys
 
 import numpy as np
@@ -16,6 +18,8 @@ m40 = pytest.mark.skipif(compat.KERAS_3, reason="This is the default stack.")
 default = pytest.mark.skipif(not compat.KERAS_3, reason="This is the M40 stack.")
 
 PREDICT = """
+import re
+import struct
 import sys
 import numpy as np
 from pointmtl_tf import options, runs
@@ -44,13 +48,23 @@ def test_mixed_precision_suits_the_card(monkeypatch, capability, policy):
     assert runtime.policy("mixed") == policy
 
 
+def machine_code_targets(library):
+    """The card of each entry of kind 2, machine code, in the library's CUDA fat binaries."""
+    for container in re.finditer(rb"\x50\xed\x55\xba\x01\x00\x10\x00(.{8})", library, re.DOTALL):
+        entries = library[container.end() :][: int.from_bytes(container[1], "little")]
+        while entries:
+            kind, header_size, size, card = struct.unpack_from("<H2xIQ12xI", entries)
+            if kind == 2:
+                yield card
+            entries = entries[header_size + size :]
+
+
 @m40
 def test_the_library_holds_code_for_both_of_the_papers_cards():
     status = ops.library.status()
     if "sm_52" not in status.architectures and not os.environ.get("CI"):
         pytest.skip("No CUDA 12 compiler was found.")
-    # Each piece of machine code records the options that assembled it.
-    assert all(b"-arch sm_%d " % card in status.path.read_bytes() for card in (52, 75))
+    assert {52, 75} <= set(machine_code_targets(status.path.read_bytes()))
 
 
 @m40

@@ -93,8 +93,8 @@ def test_an_unclassified_las_in_a_linked_test_folder_adds_no_class(scans, raw, t
     assert dataset.clouds("test")[0].labels is None
 
 
-def test_a_lone_large_scan_is_cut_into_separate_pieces(script, monkeypatch, put, convert):
-    monkeypatch.setattr(script("folder"), "MAX_TILE_POINTS", 120)
+def test_a_lone_large_scan_is_cut_into_separate_pieces(monkeypatch, put, convert):
+    monkeypatch.setattr("pointmtl_tf.data.folder.splits.MAX_TILE_POINTS", 120)
     dataset = convert(put("only.txt", scan(0)), columns=COLUMNS)
     train, val = (
         np.concatenate([rows_of(cloud, dataset.manifest) for cloud in dataset.clouds(split)])

@@ -1,0 +1,112 @@
+"""Storing a folder's objects, and its scans cut into pieces."""
+
+import dataclasses
+import functools
+import itertools
+from pathlib import Path
+
+import numpy as np
+
+from pointmtl_tf.data import geometry, io, parallel, store, survey
+from pointmtl_tf.data.cloud import Cloud, Manifest
+from pointmtl_tf.data.folder.sources import Options, Source, labelled_chunks
+from pointmtl_tf.data.folder.splits import by_split, plan
+from pointmtl_tf.data.io import las, npy
+from pointmtl_tf.errors import UserError
+
+
+def add_shapes(
+    writer: store.Writer,
+    manifest: Manifest,
+    sources: list[Source],
+    options: Options,
+    workers: int | None,
+) -> Manifest:
+    """Stores objects, for either task on them."""
+    if not any(source.split == "val" for source in sources):
+        raise UserError("Validation needs a second file of some class, or files in a val folder.")
+    read = functools.partial(read_shape, options)
+    for shape in parallel.track("Writing", read, sources, workers, backlog=64):
+        writer.add(shape)
+    return dataclasses.replace(manifest, splits=by_split(sources))
+
+
+def read_shape(options: Options, source: Source) -> Cloud:
+    """An object in the unit ball. One with part labels keeps all its points."""
+    if options.task == "shape":
+        shape = io.read_shape(source.path, options.columns)
+    else:
+        shape = geometry.as_shape(joined(source.name, list(labelled_chunks(options, source))))
+    return dataclasses.replace(shape, name=source.name, category=source.category)
+
+
+def joined(name: str, chunks: list[Cloud]) -> Cloud:
+    """Chunks of one origin as one cloud, from its own minimum corner."""
+    arrays = {f: np.concatenate([getattr(c, f) for c in chunks]) for f in chunks[0].point_arrays()}
+    arrays["xyz"], corner = geometry.from_corner(arrays["xyz"])
+    x, y, z = np.add(chunks[0].origin, corner).tolist()
+    return Cloud.from_arrays(name, (x, y, z), arrays)
+
+
+def add_scenes(
+    writer: store.Writer,
+    manifest: Manifest,
+    sources: list[Source],
+    options: Options,
+    val_fraction: float,
+    workers: int | None,
+) -> Manifest:
+    """Stores scans. Each passes through scratch files, so that a large one is never held whole."""
+    scale = survey.typical([source.scale for source in sources if source.scale])
+    block, cell = survey.propose_sizes(scale)
+    doubts = survey.doubts(scale)
+    if any(s.path.suffix.lower() in las.SUFFIXES and las.is_in_feet(s.path) for s in sources):
+        doubts.append("The scans are in feet. So are the sizes, and so must be the scans to label.")
+    extent = " x ".join(f"{length:,.4g}" for length in scale.extent)
+    notes = [f"A typical scan spans {extent}. Proposed sizes: blocks {block:g}, cells {cell:g}."]
+
+    has_val = any(source.split == "val" for source in sources)
+    plans = [plan(s, None if has_val or s.split != "train" else val_fraction) for s in sources]
+    notes += [] if has_val else ["Validation is a strip along one side of the only training scan."]
+    pieces = list(itertools.chain(*plans))
+    folders = {piece.name: writer.scratch / str(i) for i, piece in enumerate(pieces)}
+    jobs = [
+        (dataclasses.replace(source, scan=None), [(p.box, folders[p.name]) for p in its_pieces])
+        for source, its_pieces in zip(sources, plans, strict=True)
+    ]
+    origins = list(parallel.track("Cutting", functools.partial(cut, options), jobs, workers))
+    parts = [(p.name, o, folders[p.name]) for ps, o in zip(plans, origins, strict=True) for p in ps]
+    for cloud in parallel.track("Writing", finish_piece, parts, workers, backlog=2):
+        writer.add(cloud)
+    return dataclasses.replace(
+        manifest,
+        splits=by_split(pieces),
+        notes=(*notes, *(f"Warning: {doubt}" for doubt in doubts)),
+        block_size=block,
+        cell_size=cell,
+    )
+
+
+def cut(
+    options: Options, job: tuple[Source, list[tuple[survey.Box, Path]]]
+) -> tuple[float, float, float]:
+    """Deals a scan's points into a folder for each box; returns their origin."""
+    source, boxes = job
+    for number, chunk in enumerate(labelled_chunks(options, source)):
+        for box, folder in boxes:
+            folder.mkdir(exist_ok=True)
+            part = chunk.take(survey.inside(chunk.xyz, box))
+            with (folder / f"{number:08d}.npz").open("wb") as file:
+                npy.write(file, part.point_arrays())
+    return chunk.origin
+
+
+def finish_piece(job: tuple[str, tuple[float, float, float], Path]) -> Cloud:
+    """One stored cloud, from its scratch folder."""
+    name, origin, folder = job
+    chunks = []
+    for path in sorted(folder.iterdir()):
+        with np.load(path) as archive:
+            chunks.append(Cloud.from_arrays(name, origin, dict(archive)))
+        path.unlink()
+    return joined(name, chunks)

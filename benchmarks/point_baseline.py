@@ -39,7 +39,7 @@ def baseline_miou(run: runs.Run) -> float:
         return joined.reshape(-1, joined.shape[-1])
 
     sampler = sampling.make_sampler(recipe.sampling, dataset.clouds(*recipe.train_splits), count)
-    stream = training_batches(sampler, recipe, data.task, 0, None, slice(None))
+    stream = training_batches(sampler, recipe, data.task, 0, slice(None))
     batches = list(itertools.islice(stream, 200))
     x = np.concatenate([rows(batch) for batch in batches])
     y = np.concatenate([batch["labels"].ravel() for batch in batches])

@@ -90,9 +90,7 @@ class Predictor:
     def _cut(self, jobs: list[_Job], augment: bool) -> tuple[list[Cover], list[Crop], Any]:
         crops = [cut(np.random.default_rng(number)) for _, number, cut in jobs]
         padded = crops + crops[-1:] * (self.batch_size - len(crops))
-        batch = batches.stack(padded, self.labeller.recipe.inputs.fields)
-        if self.labeller.data.task == "part":
-            batch["category"] = batches.categories(padded)
+        batch = batches.stack(padded, self.labeller.recipe.inputs.fields, self.labeller.data.task)
         if augment:
             batch["seed"] = np.resize(np.array([job[1] for job in jobs], np.int64), len(padded))
             batch["augment"] = np.ones(len(padded), bool)

@@ -125,14 +125,40 @@ def test_adam_is_keras_adam_with_the_epsilon_of_tf1():
 
 def test_the_papers_schedules_count_samples():
     settings = Training(batch_size=8)
-    rate = schedules.LearningRate(settings, None)
+    rate = schedules.Schedule(settings, 10**6)
     steps = (0, 37_499, 37_500, 75_000, 10**6)
     assert [float(rate(step)) for step in steps] == pytest.approx([1e-3, 1e-3, 5e-4, 2.5e-4, 1e-5])
-    momenta = [float(schedules.bn_momentum(settings, step)) for step in steps]
+    momenta = [float(rate.bn_momentum(step)) for step in steps]
     assert momenta == pytest.approx([0.5, 0.5, 0.75, 0.875, 0.99])
     counts = np.array([800, 100, 0])
     assert schedules.class_weights("cube_root", counts)[:2] == pytest.approx([1, 2])
     assert schedules.class_weights("inverse", counts)[2] == pytest.approx(50)
+
+
+def test_a_time_budget_compresses_the_papers_stairs():
+    whole = schedules.Schedule(Training(), 150_000)
+    fitted = schedules.Schedule(Training(minutes=1), 150_000)
+    fitted.total_steps.assign(100)
+    for step in (0, 24, 25, 50, 99):
+        assert float(fitted(step)) == pytest.approx(1e-3 / 2 ** (step // 25))
+        assert fitted.bn_momentum(step) == whole.bn_momentum(step * 1500)
+
+
+@pytest.mark.parametrize("length", [{"max_steps": 8}, {"max_steps": None, "minutes": 0.02}])
+def test_a_shortened_run_keeps_its_share_of_plain_epochs(
+    tmp_path, monkeypatch, recipe, dataset, length
+):
+    import tensorflow as tf
+
+    def note_augment(step, batch, labelled):
+        zeros = [tf.zeros_like(variable) for variable in step._variables.values()]
+        return zeros, tf.fill([3], tf.reduce_mean(tf.cast(batch["augment"], tf.float32)))
+
+    monkeypatch.setattr(Step, "_compute_gradients", note_augment)
+    run = train(tmp_path, recipe.replace(epochs=4, plain_epochs=1, **length), dataset, tiny.NO_XLA)
+    augmented = [point["accuracy"] for point in runs.read_json(run.history)["curve"]]
+    assert (augmented[0], augmented[-1]) == (1, 0)
+    assert length["max_steps"] is None or augmented == [1] * 6 + [0] * 2
 
 
 TRAIN = """

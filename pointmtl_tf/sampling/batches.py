@@ -22,21 +22,17 @@ def in_groups(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
         yield group
 
 
-def stack(crops: Sequence[Crop], fields: Sequence[str]) -> Batch:
-    """The crops' raw points: `xyz` and `fields` as `[B, P, C]`."""
-    return {
+def stack(crops: Sequence[Crop], fields: Sequence[str], task: str) -> Batch:
+    """The crops' raw inputs: `xyz` and `fields` as `[B, P, C]`, and for parts the `category`."""
+    batch = {
         field: np.stack([getattr(crop.cloud, field).take(crop.indices, axis=0) for crop in crops])
         for field in ("xyz", *fields)
     }
-
-
-def categories(crops: Sequence[Crop]) -> np.ndarray:
-    """`[B]` int64."""
-    return np.array([crop.cloud.category for crop in crops], np.int64)
+    return {**batch, "category": _categories(crops)} if task == "part" else batch
 
 
 def training_batches(
-    sampler: Sampler, recipe: Recipe, task: str, first_step: int, steps: int | None, share: slice
+    sampler: Sampler, recipe: Recipe, task: str, first_step: int, share: slice
 ) -> Iterator[Batch]:
     """Batches from `first_step` on; each depends only on the seed and on its step.
 
@@ -47,25 +43,17 @@ def training_batches(
         recipe: Gives the seed, the batch size, the fields and the augmentation.
         task: The data's task.
         first_step: Updates already done.
-        steps: The length of the run, if known, for the last epochs that are not augmented.
         share: The samples of each batch that this process needs.
     """
     size, changes = recipe.training.batch_size, recipe.augmentation
-    plain_from = np.inf
-    if steps is not None and changes.plain_epochs:
-        # A shortened run keeps the same share of plain samples.
-        plain_from = steps * size * (1 - changes.plain_epochs / recipe.training.epochs)
 
     def make(numbered: list[tuple[int, Cut]]) -> Batch:
         rngs = [np.random.default_rng([recipe.training.seed, 0, n]) for n, _ in numbered]
         crops = [cut(rng) for (_, cut), rng in zip(numbered, rngs, strict=True)]
-        batch = stack(crops, recipe.inputs.fields)
+        batch = stack(crops, recipe.inputs.fields, task)
         batch["seed"] = np.array([rng.integers(2**32) for rng in rngs], np.int64)
-        chosen = np.array([rng.random() < changes.augment_share for rng in rngs])
-        batch["augment"] = chosen & (np.array([n for n, _ in numbered]) < plain_from)
-        batch["labels"] = categories(crops) if task == "shape" else _labels(crops)
-        if task == "part":
-            batch["category"] = categories(crops)
+        batch["augment"] = np.array([rng.random() < changes.augment_share for rng in rngs])
+        batch["labels"] = _categories(crops) if task == "shape" else _labels(crops)
         return batch
 
     cuts = _cuts_from(sampler, recipe.training.seed, first_step * size)
@@ -78,6 +66,10 @@ def _cuts_from(sampler: Sampler, seed: int, first: int) -> Iterator[tuple[int, C
         sampler.epoch(np.random.default_rng([seed, 1, number])) for number in itertools.count(epoch)
     )
     return enumerate(itertools.islice(cuts, skipped, None), first)
+
+
+def _categories(crops: Sequence[Crop]) -> np.ndarray:
+    return np.array([crop.cloud.category for crop in crops], np.int64)
 
 
 def _labels(crops: Sequence[Crop]) -> np.ndarray:

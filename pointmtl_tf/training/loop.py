@@ -77,18 +77,17 @@ class Trainer:
         if not counts.any():
             raise UserError(f"No point of {', '.join(recipe.train_splits)} has a label.")
         by_epochs = settings.epochs * self._sampler.epoch_size // settings.batch_size
-        self._total = settings.max_steps or max(1, settings.min_steps, by_epochs)
-        if settings.minutes:
-            self._total = round(settings.minutes * 3000)  # Replaced as soon as steps are timed.
+        planned = settings.max_steps or max(1, settings.min_steps, by_epochs)
+        with self._strategy.scope():
+            self._labeller = Labeller(recipe, data, runtime.policy(settings.precision))
+            loss_weights = schedules.class_weights(settings.class_weights, counts)
+            self._step = Step(self._labeller, loss_weights, planned, runtime.jit_compile(options))
+        # A time budget starts from a guess, which is replaced as soon as steps are timed.
+        self._set_total(round(settings.minutes * 3000) if settings.minutes else planned)
         self._interval = int(np.clip(self._total // _LOG_POINTS, 1, 1000))
         fitting = _POINTS_PER_CALL // (settings.batch_size * recipe.sampling.num_points)
         most = _MOST_STEPS_PER_CALL if runtime.gpus() else 2
         self._call_steps = max(1, min(most, fitting, self._total // 20))
-        with self._strategy.scope():
-            self._labeller = Labeller(recipe, data, runtime.policy(settings.precision))
-            loss_weights = schedules.class_weights(settings.class_weights, counts)
-            compiled = runtime.jit_compile(options)
-            self.step = Step(self._labeller, loss_weights, self._total, compiled)
         self._journal = Journal()
         self._average: runs.Arrays = {}
 
@@ -119,16 +118,20 @@ class Trainer:
                 self._run.weights, self._average or self._finite(self._labeller.weights)
             )
 
+    def _set_total(self, steps: int) -> None:
+        """The host keeps a copy, since reading the variable would wait for the device."""
+        self._total = steps
+        self._step.schedule.total_steps.assign(steps)
+
     def _batches(self) -> contextlib.AbstractContextManager[Any]:
         """An iterator over this run's batches from the current step, for `run_steps`."""
-        total = None if self._settings.minutes else self._total
         task, step = self._run.card.data.task, self._journal.step
-        stream = functools.partial(training_batches, self._sampler, self._recipe, task, step, total)
+        stream = functools.partial(training_batches, self._sampler, self._recipe, task, step)
         return feed.distributed(self._strategy, stream, self._settings.batch_size, self._call_steps)
 
     def run_steps(self, batches: Any, count: int) -> np.ndarray:
         """Makes `count` updates in one call; returns `[count, len(TERMS)]`."""
-        return self.step.run(next(batches), tf.constant(count)).numpy()[:count]
+        return self._step.run(next(batches), tf.constant(count)).numpy()[:count]
 
     def _advance(self, batches: Any, timed: bool) -> None:
         journal = self._journal
@@ -147,8 +150,9 @@ class Trainer:
                 self._log()
         if self._settings.minutes and timed and journal.step < self._total:
             left = self._settings.minutes * 60 - journal.seconds
-            self._total = journal.step + max(0, int(left * journal.timed_steps / journal.seconds))
-            self.step.total_steps.assign(self._total)
+            self._set_total(
+                journal.step + max(1, int(left * journal.timed_steps / journal.seconds))
+            )
         if journal.step > self._total * (1 - self._settings.average_weights):
             journal.averaged += 1
             for name, value in self._finite(self._labeller.weights).items():
@@ -158,7 +162,7 @@ class Trainer:
     def _log(self) -> None:
         journal = self._journal
         point = dict(zip(TERMS, np.mean(journal.pending, axis=0).tolist(), strict=True))
-        point["learning_rate"] = float(self.step.rate(journal.step - 1))
+        point["learning_rate"] = float(self._step.schedule(journal.step - 1))
         for name, value in point.items():
             tf.summary.scalar(name, value, journal.step)
         journal.curve.append({"step": journal.step, **point})
@@ -178,7 +182,7 @@ class Trainer:
         return arrays
 
     def _save(self) -> None:
-        arrays = self._finite(self.step.state)
+        arrays = self._finite(self._step.state)
         arrays |= {f"average/{name}": array for name, array in self._average.items()}
         journal = json.dumps(dataclasses.asdict(self._journal)).encode()
         arrays["journal"] = np.frombuffer(journal, np.uint8)
@@ -194,7 +198,7 @@ class Trainer:
         self._journal = Journal(**json.loads(arrays.pop("journal").tobytes()))
         averaged = [name for name in arrays if name.startswith("average/")]
         self._average = {name.removeprefix("average/"): arrays.pop(name) for name in averaged}
-        weights.assign(self.step.state, arrays, path)
+        weights.assign(self._step.state, arrays, path)
         if self._settings.minutes:
             self._total = int(arrays["total_steps"])
         print(f"Resuming at update {self._journal.step:,} of {self._total:,}.", file=sys.stderr)

@@ -12,35 +12,50 @@ from pointmtl_tf.config import Training
 WARM_UP = 0.02
 
 
-class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
-    """A staircase over samples, as in TF1, or a cosine with a short warm-up.
+class Schedule(keras.optimizers.schedules.LearningRateSchedule):
+    """What changes during a run. Calling it with a step gives the learning rate.
 
     Args:
         settings: The recipe's training section.
-        total_steps: A float32 variable that holds the length of the run.
+        planned_steps: The length of the run by its epochs or its `max_steps`.
+
+    Attributes:
+        total_steps: A float32 variable with the length of the run. Under `minutes` the trainer
+            sets it from the pace, and every period shrinks or grows in proportion.
     """
 
-    def __init__(self, settings: Training, total_steps: tf.Variable) -> None:
+    def __init__(self, settings: Training, planned_steps: int) -> None:
         self._settings = settings
-        self._total_steps = total_steps
+        self._planned_steps = planned_steps
+        self.total_steps = tf.Variable(float(planned_steps), trainable=False)
 
     def __call__(self, step: Any) -> tf.Tensor:
+        """A staircase over samples, as in TF1, or a cosine with a short warm-up."""
         settings = self._settings
         top, floor = settings.learning_rate, min(settings.learning_rate, settings.min_learning_rate)
         if settings.schedule == "staircase":
-            stairs = _periods(step, settings.batch_size, settings.decay_samples)
+            stairs = self._periods(step, settings.decay_samples)
             return tf.maximum(top * tf.pow(settings.decay_rate, stairs), floor)
-        done = tf.minimum((tf.cast(step, tf.float32) + 0.5) / self._total_steps, 1.0)
+        done = self.share_done(step)
         rate = floor + (top - floor) * (1 + tf.cos(math.pi * done)) / 2
         return rate * tf.minimum(done / WARM_UP, 1.0)
 
+    def bn_momentum(self, step: Any) -> tf.Tensor:
+        """The share of its moving statistics that batch norm keeps at `step`."""
+        settings = self._settings
+        if not settings.bn_ramp_samples:
+            return tf.constant(settings.bn_momentum, tf.float32)
+        halvings = self._periods(step, settings.bn_ramp_samples)
+        return tf.minimum(1 - 0.5 * tf.pow(0.5, halvings), settings.bn_momentum)
 
-def bn_momentum(settings: Training, step: Any) -> tf.Tensor:
-    """The share of its moving statistics that batch norm keeps at `step`."""
-    if not settings.bn_ramp_samples:
-        return tf.constant(settings.bn_momentum, tf.float32)
-    halvings = _periods(step, settings.batch_size, settings.bn_ramp_samples)
-    return tf.minimum(1 - 0.5 * tf.pow(0.5, halvings), settings.bn_momentum)
+    def share_done(self, step: Any) -> tf.Tensor:
+        """How far through the run the middle of this update is, from 0 to 1."""
+        return tf.minimum((tf.cast(step, tf.float32) + 0.5) / self.total_steps, 1.0)
+
+    def _periods(self, step: Any, period: int) -> tf.Tensor:
+        if self._settings.minutes:
+            step = self.share_done(step) * self._planned_steps
+        return tf.cast(tf.cast(step, tf.int64) * self._settings.batch_size // period, tf.float32)
 
 
 def class_weights(rule: str, counts: np.ndarray) -> np.ndarray:
@@ -50,7 +65,3 @@ def class_weights(rule: str, counts: np.ndarray) -> np.ndarray:
     if rule == "inverse":
         return (1 / (counts / counts.sum() + 0.02)).astype(np.float32)
     return np.ones(len(counts), np.float32)
-
-
-def _periods(step: Any, batch_size: int, period: int) -> tf.Tensor:
-    return tf.cast(tf.cast(step, tf.int64) * batch_size // period, tf.float32)

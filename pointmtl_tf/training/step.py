@@ -23,42 +23,41 @@ class Step:
     Args:
         labeller: The model, whose recipe gives every setting.
         class_weights: `[num_classes]` weights in the loss.
-        total_steps: The length of the run.
+        planned_steps: The length of the run; see `Schedule`.
         jit_compile: Compile with XLA: the whole step, or with several replicas or accumulation
             the gradients alone.
 
     Attributes:
         run: `run(batches, count)` makes `count` updates, from batches stacked on a first axis of
             length `L`, and returns `[L, len(TERMS)]`.
+        schedule: The learning rate, and the length of the run.
         state: Every variable that a resumed run needs, by name.
     """
 
     def __init__(
-        self, labeller: Labeller, class_weights: np.ndarray, total_steps: int, jit_compile: bool
+        self, labeller: Labeller, class_weights: np.ndarray, planned_steps: int, jit_compile: bool
     ) -> None:
         self._labeller = labeller
         self._settings = settings = labeller.recipe.training
         self._class_weights = class_weights
         trained = {name: w for name, w in labeller.weights.items() if w.trainable}
-        self._variables = list(trained.values())
-        self._kernels = [compat.tf_variable(w) for n, w in trained.items() if n.endswith("kernel")]
-        self.total_steps = tf.Variable(float(total_steps), trainable=False)
-        self.rate = schedules.LearningRate(settings, self.total_steps)
+        self._variables = {name: compat.tf_variable(w) for name, w in trained.items()}
+        self.schedule = schedules.Schedule(settings, planned_steps)
         kind = optimizers.Lamb if settings.optimizer == "lamb" else optimizers.Adam
-        self._optimizer = kind(self._variables, self.rate)
+        self._optimizer = kind(list(trained.values()), self.schedule)
         self._count = self._optimizer.count
         # Half-precision gradients underflow unless the loss is scaled up.
         half = labeller.network.compute_dtype == "float16"
         self._loss_scale = tf.Variable(2.0**15, trainable=False) if half else None
         for _, layer in weights.walk(labeller.network):
             if isinstance(layer, BatchNorm):
-                layer.schedule = lambda: schedules.bn_momentum(settings, self._count)
+                layer.schedule = lambda: self.schedule.bn_momentum(self._count)
                 layer.synchronized = settings.sync_bn and settings.num_devices > 1
 
         self.state = {f"weights/{name}": w for name, w in labeller.weights.items()}
         for name, (first, second) in zip(trained, self._optimizer.moments, strict=True):
             self.state |= {f"first_moment/{name}": first, f"second_moment/{name}": second}
-        self.state |= {"step": self._count, "total_steps": self.total_steps}
+        self.state |= {"step": self._count, "total_steps": self.schedule.total_steps}
         if half:
             self.state["loss_scale"] = self._loss_scale
 
@@ -90,6 +89,9 @@ class Step:
     def _update(self, batch: Tensors) -> tf.Tensor:
         """Takes this replica's share of a batch; returns its share of each of `TERMS`."""
         settings = self._settings
+        if plain_epochs := self._labeller.recipe.augmentation.plain_epochs:
+            early = self.schedule.share_done(self._count) < 1 - plain_epochs / settings.epochs
+            batch = {**batch, "augment": batch["augment"] & early}
         labelled = tf.maximum(self._total(tf.reduce_sum(float32(batch["labels"] >= 0))), 1.0)
         if settings.accumulate == 1:
             gradients, terms = self._gradients(batch, labelled)
@@ -99,9 +101,10 @@ class Step:
         if settings.clip_norm:
             gradients, _ = tf.clip_by_global_norm(gradients, settings.clip_norm)
         if settings.weight_decay:
-            kept = 1 - settings.weight_decay * self.rate(self._count)
-            for kernel in self._kernels:
-                kernel.assign(kernel * kept)
+            kept = 1 - settings.weight_decay * self.schedule(self._count)
+            for name, variable in self._variables.items():
+                if name.endswith("kernel"):
+                    variable.assign(variable * kept)
         self._optimizer.apply(gradients)
         return terms
 
@@ -127,7 +130,7 @@ class Step:
     ) -> tuple[list[Any], tf.Tensor]:
         settings = self._settings
         labels = tf.cast(batch["labels"], tf.int32)
-        variables = [compat.tf_variable(variable) for variable in self._variables]
+        variables = list(self._variables.values())
         with tf.GradientTape() as tape:
             logits = self._labeller.logits(batch, training=True)
             truth = tf.one_hot(labels, logits.shape[-1])  # All zeros where the label is ignored.

@@ -66,7 +66,7 @@ def test_labels_have_no_bearing_on_what_the_network_sees_in_a_test(kind):
     def seen(labels):
         cover = sampling.make_cover(kind, dataclasses.replace(cloud, labels=labels), "part")
         crops = [cut(np.random.default_rng(0)) for cut in cover.cuts()]
-        return stack(crops, ["rgb"])
+        return stack(crops, ["rgb"], "scene")
 
     for labels in (None, cloud.labels[::-1]):
         np.testing.assert_equal(seen(labels), seen(cloud.labels))
@@ -128,7 +128,7 @@ def test_a_batch_depends_only_on_the_seed_and_the_step(recipe):
 
     def batches(first, share=slice(None), seed=0):
         sampler = sampling.make_sampler(recipe.sampling, [tiny.terrace(n) for n in range(3)], 2)
-        stream = training_batches(sampler, recipe.replace(seed=seed), "scene", first, None, share)
+        stream = training_batches(sampler, recipe.replace(seed=seed), "scene", first, share)
         return list(itertools.islice(stream, 7 - first))
 
     whole = batches(0)
@@ -137,13 +137,12 @@ def test_a_batch_depends_only_on_the_seed_and_the_step(recipe):
     assert not np.array_equal(batches(6, seed=1)[0]["xyz"], whole[6]["xyz"])
 
 
-def test_an_epoch_has_each_shape_once_and_the_last_ones_are_plain():
+def test_an_epoch_has_each_shape_once():
     shapes = [dataclasses.replace(tiny.terrace(n, 50), labels=None, category=n) for n in range(6)]
-    recipe = recipes.MFNET_MODELNET40.replace(batch_size=3, num_points=8, epochs=2, plain_epochs=1)
+    recipe = recipes.MFNET_MODELNET40.replace(batch_size=3, num_points=8)
     sampler = sampling.make_sampler(recipe.sampling, shapes, 6)
-    found = list(itertools.islice(training_batches(sampler, recipe, "shape", 0, 4, slice(None)), 4))
+    found = list(itertools.islice(training_batches(sampler, recipe, "shape", 0, slice(None)), 2))
     assert sorted([*found[0]["labels"], *found[1]["labels"]]) == list(range(6))
-    assert [batch["augment"].all() for batch in found] == [True, True, False, False]
 
 
 @QUICK

@@ -35,18 +35,6 @@ def append_to_points(x: tf.Tensor, summary: tf.Tensor) -> tf.Tensor:
     return tf.concat([x, tf.cast(tiled, x.dtype)], -1)
 
 
-def neighbors_of(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-    """Looks up `[B, M, K]` indices in `[B, N, C]` or `[J, B, N, C]`.
-
-    Stacked rows also take `[J, B, M, K]` indices, one graph for each branch.
-    """
-    if x.shape.rank == 3:
-        return ops.group(x, indices)
-    if indices.shape.rank == 3:
-        indices = repeat_branches(indices, x.shape[0])
-    return split_branches(ops.group(merge_branches(x), merge_branches(indices)), x.shape[0])
-
-
 def largest_neighbor(x: tf.Tensor, graph: tf.Tensor) -> tf.Tensor:
     """The maximum of `[B, N, C]` over each row of `[B, M, K]` indices."""
     return tf.cast(ops.largest_end(x[None], graph[None])[0], x.dtype)
@@ -56,4 +44,7 @@ def rows_at(x: tf.Tensor, indices: tf.Tensor | int) -> tf.Tensor:
     """The rows `[B, M]` of `[B, N, C]` or `[J, B, N, C]`; a number `M` means the first `M`."""
     if isinstance(indices, int):
         return x[..., :indices, :]
-    return tf.squeeze(neighbors_of(x, indices[..., None]), -2)
+    if x.shape.rank == 3:
+        return tf.squeeze(ops.group(x, indices[..., None]), -2)
+    each = repeat_branches(indices, x.shape[0])
+    return split_branches(rows_at(merge_branches(x), merge_branches(each)), x.shape[0])

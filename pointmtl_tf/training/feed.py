@@ -45,7 +45,10 @@ def distributed(
 
         specs = {name: tf.TensorSpec(a.shape, tf.as_dtype(a.dtype)) for name, a in first.items()}
         dataset = tf.data.Dataset.from_generator(until_stopped, output_signature=specs)
-        return dataset.prefetch(2 * size // each)
+        options = tf.data.Options()
+        # There is nothing to tune, and closing the iterator waits out the tuner's minute of sleep.
+        options.autotune.enabled = False
+        return dataset.prefetch(2 * size // each).with_options(options)
 
     try:
         yield iter(strategy.distribute_datasets_from_function(for_host))

@@ -47,15 +47,20 @@ class SpatialIndependence(Layer):
     def call(
         self, clouds: tf.Tensor, seeds: tf.Tensor | None = None, training: bool | None = None
     ) -> tf.Tensor:
-        drawn = self._draw(clouds, noise.seeds_for(clouds[0], seeds, training))
-        x = tf.transpose(float32(drawn), [1, 0, 2, 3])
-        mean, variance = tf.nn.moments(x, [2], keepdims=True)
-        pairs = self._compare((x - mean) * tf.math.rsqrt(variance + 1e-5))
-        count = clouds.shape[0]
+        pairs, count = self.pairs(clouds, seeds, training), clouds.shape[0]
         value = tf.reduce_mean(tf.reduce_sum(pairs, [1, 2])) * (2 / (count * (count + 1)))
         if training:
             self.add_loss(self.loss_weight * value)
         return value
+
+    def pairs(
+        self, clouds: tf.Tensor, seeds: tf.Tensor | None = None, training: bool | None = None
+    ) -> tf.Tensor:
+        """`[B, M, M]`, the measure between each two of the clouds."""
+        drawn = self._draw(clouds, noise.seeds_for(clouds[0], seeds, training))
+        x = tf.transpose(float32(drawn), [1, 0, 2, 3])
+        mean, variance = tf.nn.moments(x, [2], keepdims=True)
+        return self._compare((x - mean) * tf.math.rsqrt(variance + 1e-5))
 
     def _draw(self, clouds: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
         """One random row from each of `num_points` equal runs of rows, so none comes twice."""

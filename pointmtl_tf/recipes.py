@@ -23,6 +23,7 @@ from pointmtl_tf.data.cloud import Manifest
 from pointmtl_tf.errors import UserError
 
 MODELS = ("pointmtl", "mfnet", "gapnet")
+NAMES = ("paper", "modern")
 AREAS = tuple(f"Area_{number}" for number in range(1, 7))
 GAPNET = {
     "coordinate_channel": False,
@@ -192,7 +193,7 @@ def modern(recipe: Recipe, task: str) -> Recipe:
         epochs=recipe.training.epochs,
         batch_size=recipe.training.batch_size,
         optimizer="adamw",
-        learning_rate=3e-3,
+        learning_rate=3e-3 if task == "shape" else 1e-2,
         weight_decay=0.05,
         clip_norm=10.0 if task == "scene" else 1.0,
         schedule="cosine",

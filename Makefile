@@ -1,4 +1,4 @@
-# make ops | demo | test | bench [STACK=m40] [CUDA_ARCHS=75,90] [NVCC=path|none]
+# make ops | demo | test | bench | results [STACK=m40] [CUDA_ARCHS=75,90] [NVCC=path|none]
 PYTHON ?= $(if $(shell command -v python),python,python3)
 STACK ?= default
 # Arguments of pytest. The M40 stack runs the op and layer tests and a short main job.
@@ -13,7 +13,7 @@ BOOTSTRAP = $(PYTHON) -m pointmtl_tf.bootstrap --stack=$(STACK)
 RUN := "$(shell $(BOOTSTRAP) python)"
 
 .NOTPARALLEL:
-.PHONY: ops demo test bench
+.PHONY: ops demo test bench results
 
 ops:
 	@$(BOOTSTRAP) setup
@@ -40,3 +40,7 @@ bench:
 	$(RUN) benchmarks/steps.py
 	$(RUN) benchmarks/commands.py
 	$(RUN) benchmarks/prepare.py
+
+results:
+	@$(BOOTSTRAP) setup
+	$(RUN) benchmarks/accuracy.py --minutes=9

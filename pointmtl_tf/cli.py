@@ -36,7 +36,7 @@ def train() -> Callable[[], None]:
     flags.DEFINE_string("run_dir", None, "The run's folder; named for you by default.", **SHOWN)
     flags.DEFINE_enum("model", None, recipes.MODELS, "The network; pointmtl by default.", **SHOWN)
     recipe_help = "The training recipe: by default paper on a benchmark, else modern."
-    flags.DEFINE_enum("recipe", None, ["paper", "modern"], recipe_help, **SHOWN)
+    flags.DEFINE_enum("recipe", None, recipes.NAMES, recipe_help, **SHOWN)
     flags.DEFINE_string("init_from", None, "A run or export whose network to fine-tune.", **SHOWN)
     settings, options = SettingFlags.for_recipes(setting_flags.ALL_SECTIONS), OptionFlags()
 

@@ -25,22 +25,27 @@ def describe(card: Card) -> dict[str, Any]:
     }
 
 
-def differences(card: Card) -> list[str]:
-    """Why the run's data, inputs or schedule are not the paper's; empty if they are."""
+def data_differences(card: Card) -> list[str]:
+    """What the data that the run uses lacks, against the benchmark's official release."""
     recipe, data = card.recipe, card.data
     used = (*recipe.train_splits, *recipe.test_splits)
     reasons = list(data.shortfalls.get("all", ()))
     reasons += [
         f"{s}: {' '.join(data.shortfalls[s])}" for s in sorted(used) if s in data.shortfalls
     ]
-    paper = recipes.paper_for(data.dataset, recipe)
-    if paper is None:
-        return [*reasons, f"The papers give no result for {card.model_name} on this data."]
-    reasons += [
+    return reasons + [
         f"The {field} were estimated from the points, not supplied with them."
         for field in data.estimated
         if field in recipe.inputs.fields
     ]
+
+
+def differences(card: Card) -> list[str]:
+    """Why the run's data, inputs or schedule are not the paper's; empty if they are."""
+    recipe, data, reasons = card.recipe, card.data, data_differences(card)
+    paper = recipes.paper_for(data.dataset, recipe)
+    if paper is None:
+        return [*reasons, f"The papers give no result for {card.model_name} on this data."]
     usual = [paper]
     if data.dataset == "s3dis":
         usual = [recipes.holding_out(paper, area) for area in recipes.AREAS]

@@ -46,7 +46,10 @@ def gpus() -> list[dict]:
 
 def describe_device() -> str:
     """The hardware in a few words."""
-    return gpus()[0].get("device_name", "GPU") if gpus() else f"CPU, {os.cpu_count()} cores"
+    cores = len(os.sched_getaffinity(0))
+    return (
+        gpus()[0].get("device_name", "GPU") if gpus() else f"CPU, {cores} core{'s' * (cores > 1)}"
+    )
 
 
 def policy(precision: str) -> str:

@@ -31,7 +31,7 @@ def run_tables(tables: Sequence[Table], doc: str | None) -> None:
         **SHOWN,
     )
     flags.DEFINE_bool("sample", False, "Use the generated sample even if there is data.", **SHOWN)
-    flags.DEFINE_enum("recipe", "paper", ["paper", "modern"], "The training recipe.", **SHOWN)
+    flags.DEFINE_enum("recipe", "paper", recipes.NAMES, "The training recipe.", **SHOWN)
     flags.DEFINE_integer("num_seeds", 1, "Repeat with this many seeds from --seed on.", 1, **SHOWN)
     if not tables[0].ablation:
         models = [recipes.model_name(row.recipe) for table in tables for row in table.rows]

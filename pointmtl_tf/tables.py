@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import runpy
-from collections.abc import Iterator
 from pathlib import Path
 
 from pointmtl_tf import paths, recipes
@@ -102,8 +101,8 @@ def all_tables() -> list[tuple[str, Table]]:
     return sorted(found, key=lambda pair: order.get(pair[1].title, len(order)))
 
 
-def rows_for(card: Card) -> Iterator[tuple[Table, Row]]:
-    """The published results that a single run may be set beside, the closest first."""
+def published_for(card: Card) -> tuple[str, dict[str, float]]:
+    """The name of the row closest to a single run, and its values by our keys and class names."""
     candidates = [
         (table, row)
         for _, table in all_tables()
@@ -113,7 +112,10 @@ def rows_for(card: Card) -> Iterator[tuple[Table, Row]]:
         and row.key in table.published
         and recipes.model_name(row.recipe) == card.model_name
         and row.recipe.test_splits == card.recipe.test_splits
+        and (row.has_model_of(card.recipe) or not table.ablation)
     ]
-    candidates.sort(key=lambda pair: pair[0].ablation)
-    yield from (pair for pair in candidates if pair[1].has_model_of(card.recipe))
-    yield from (pair for pair in candidates if not pair[0].ablation)
+    if not candidates:
+        return "", {}
+    table, row = min(candidates, key=lambda c: (not c[1].has_model_of(card.recipe), c[0].ablation))
+    values = {table.columns.get(key, key): value for key, value in table.published[row.key].items()}
+    return f"{table.title}: {row.label or row.key}", values

@@ -67,18 +67,9 @@ def _title(run: runs.Run) -> str:
     return f"{card.model_name} on {source} ({splits}), {card.recipe.name} recipe"
 
 
-def _published(run: runs.Run) -> tuple[str, dict[str, float]]:
-    """The name of the closest published row, and its values under our keys and class names."""
-    for table, row in tables.rows_for(run.card):
-        values = table.published[row.key]
-        name = f"{table.title}: {row.label or row.key}"
-        return name, {table.columns.get(key, key): value for key, value in values.items()}
-    return "", {}
-
-
 def _headline(run: runs.Run, scores: dict[str, Any]) -> text.Cells:
     columns = _COLUMNS[run.card.data.task]
-    name, published = _published(run)
+    name, published = tables.published_for(run.card)
     lines = {"This run": scores}
     if "voted" in scores:
         lines["This run, with voting"] = scores["voted"]
@@ -104,7 +95,7 @@ def _remarks(scores: dict[str, Any]) -> list[str]:
 
 
 def _by_class(run: runs.Run, scores: dict[str, Any]) -> text.Cells:
-    task, published = run.card.data.task, _published(run)[1]
+    task, published = run.card.data.task, tables.published_for(run.card)[1]
     columns = {"IoU": scores["iou"]} if task != "shape" else {}
     if published.keys() & scores["iou"].keys() and not scores["sample"]:
         columns["Published IoU"] = published

@@ -1,0 +1,47 @@
+"""Stores tiny data and runs as this checkout writes them, for later releases to open.
+
+python -m tests.released.make_archive tests/released/VERSION.tar.xz
+"""
+
+import dataclasses
+import shutil
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from pointmtl_tf import recipes, runs
+from pointmtl_tf.data import store
+from pointmtl_tf.data.cloud import Manifest
+from pointmtl_tf.predict import Predictor
+from pointmtl_tf.training.loop import Trainer
+from tests import tiny
+
+
+def store_run(folder, task, model):
+    clouds = [tiny.terrace(seed, 500) for seed in range(4)]
+    if task == "shape":
+        clouds = [dataclasses.replace(c, labels=None, category=n % 2) for n, c in enumerate(clouds)]
+    splits = {"train": ("scan_0", "scan_1", "scan_2"), "val": ("scan_3",)}
+    data = store.write_dataset(
+        folder / "data", clouds, Manifest("folder", task, ("a", "b"), splits)
+    )
+    recipe = recipes.for_data(data.manifest, data.fields, model, None)
+    recipe = tiny.shrink(recipe, width_multiplier=0.03, num_points=64, num_neighbors=8)
+    card = dataclasses.replace(runs.Card.of(recipe, data), data_dir="")
+    with runs.claim(folder / "run", card) as run:
+        Trainer(run, data, dataclasses.replace(tiny.NO_XLA, checkpoint_seconds=0)).train()
+    (found,) = Predictor.load(run, tiny.NO_XLA).label(data.clouds("val"))
+    np.save(folder / "confidence.npy", found.confidence)
+    shutil.rmtree(run.path / "tensorboard")
+    max(run.checkpoints.iterdir()).unlink()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, tarfile.open(sys.argv[1], "w:xz") as archive:
+        for task, model in (("scene", "pointmtl"), ("scene", "mfnet"), ("shape", "mfnet")):
+            name = f"{task}-{model}"
+            store_run(Path(scratch, name), task, model)
+            archive.add(Path(scratch, name), name)

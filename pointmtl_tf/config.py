@@ -199,9 +199,7 @@ class Augmentation(Settings):
     jitter: float = setting(0.0, "Deviation of the noise on each coordinate.", 0)
     jitter_clip: float = setting(0.05, "Largest noise on each coordinate.", 0)
     drop_features: float = setting(0.0, "Share of samples that lose colour and normals.", 0, 1)
-    plain_epochs: int = setting(
-        0, "Last epochs without augmentation; a shorter run keeps their share.", 0
-    )
+    plain_epochs: int = setting(0, "Last epochs that are not augmented.", 0)
     augment_graph: bool = setting(True, "Search neighbours among the augmented points.")
     augment_votes: bool = setting(False, "Augment test crops too.")
 

@@ -1,4 +1,4 @@
-"""Trains each model on the real data for a fixed time, and prints the table of docs/results.md.
+"""Trains each model on the real data for a fixed time, and prints the figures for docs/results.md.
 
     python benchmarks/accuracy.py --minutes=9
 

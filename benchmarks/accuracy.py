@@ -86,7 +86,7 @@ def line(row: str, repeats: list[runs.Run]) -> list[str]:
 
 def main() -> None:
     for name, known in {"rows": SMALL, "recipes": recipes.NAMES}.items():
-        if unknown := [word for word in FLAGS[name].value if word not in known]:
+        if unknown := [word for word in getattr(FLAGS, name) if word not in known]:
             raise UserError(f"--{name} takes {', '.join(known)}; got {unknown[0]}.")
     cells, caveats = [HEADER], []
     for recipe, row in itertools.product(FLAGS.recipes, FLAGS.rows):

@@ -89,7 +89,8 @@ class Step:
     def _update(self, batch: Tensors) -> tf.Tensor:
         """Takes this replica's share of a batch; returns its share of each of `TERMS`."""
         settings = self._settings
-        if plain_epochs := self._labeller.recipe.augmentation.plain_epochs:
+        plain_epochs = self._labeller.recipe.augmentation.plain_epochs
+        if plain_epochs and "augment" in batch:
             early = self.schedule.share_done(self._count) < 1 - plain_epochs / settings.epochs
             batch = {**batch, "augment": batch["augment"] & early}
         labelled = tf.maximum(self._total(tf.reduce_sum(float32(batch["labels"] >= 0))), 1.0)

@@ -1,21 +1,39 @@
+#include <sched.h>
+
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "common/device.h"
 
 namespace pointmtl {
 namespace {
 
+// A run of tasks that one core starts with. Ops cut their rows in order, so that core mostly reads
+// what it wrote in the op before, which is still in its own cache.
+struct alignas(64) Share {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+
+size_t Core() {
+#ifdef __linux__
+  return sched_getcpu();
+#else
+  return 0;
+#endif
+}
+
 // Shared with the pool's threads, which may start after the last task is done and the caller
 // has returned. They then find nothing to claim and never touch `task`.
 struct Job {
   const std::function<void(int64_t)>* task;
   int64_t num_tasks;
-  std::atomic<int64_t> next{0};
+  std::vector<Share> shares;
   std::mutex mutex;
   std::condition_variable all_done;
   int64_t num_done = 0;
@@ -23,12 +41,15 @@ struct Job {
 
   void Work() {
     int64_t claimed = 0;
-    for (int64_t i; (i = next.fetch_add(1)) < num_tasks; ++claimed) {
-      try {
-        (*task)(i);
-      } catch (...) {
-        std::lock_guard<std::mutex> lock(mutex);
-        if (!failure) failure = std::current_exception();
+    for (size_t turn = 0, own = Core(); turn < shares.size(); ++turn) {
+      Share& share = shares[(own + turn) % shares.size()];
+      for (int64_t i; (i = share.next.fetch_add(1)) < share.end; ++claimed) {
+        try {
+          (*task)(i);
+        } catch (...) {
+          std::lock_guard<std::mutex> lock(mutex);
+          if (!failure) failure = std::current_exception();
+        }
       }
     }
     std::lock_guard<std::mutex> lock(mutex);
@@ -43,9 +64,13 @@ void Threads::ForEach(int64_t num_tasks, const std::function<void(int64_t)>& tas
   const auto job = std::make_shared<Job>();
   job->task = &task;
   job->num_tasks = num_tasks;
-  for (int64_t i = 1; i < std::min<int64_t>(count_, num_tasks); ++i) {
-    schedule_([job] { job->Work(); });
+  const int64_t workers = std::max<int64_t>(std::min<int64_t>(count_, num_tasks), 1);
+  job->shares = std::vector<Share>(workers);
+  for (int64_t i = 0; i < workers; ++i) {
+    job->shares[i].next = i * num_tasks / workers;
+    job->shares[i].end = (i + 1) * num_tasks / workers;
   }
+  for (int64_t i = 1; i < workers; ++i) schedule_([job] { job->Work(); });
   job->Work();
   std::unique_lock<std::mutex> lock(job->mutex);
   job->all_done.wait(lock, [&] { return job->num_done == num_tasks; });

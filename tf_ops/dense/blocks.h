@@ -14,10 +14,12 @@ inline int64_t BlockRows(const DenseLayer& layer) {
   return RoundUp(std::clamp<int64_t>(8192 / (layer.inputs + layer.outputs), 96, 384), 12);
 }
 
-// The fewest rows that are worth a thread, and a copy of the kernel's gradient.
+// The fewest rows that are worth a thread, and a copy of the kernel's gradient. A large kernel on
+// few rows is still halved, or one core would do it all.
 inline int64_t PartRows(const DenseLayer& layer) {
   const int64_t weights = (layer.inputs + 8) * (layer.outputs + 8);
-  return std::clamp<int64_t>(Max((1 << 20) / weights, weights >> 7), 256, 4096);
+  const int64_t for_a_copy = Min(weights >> 7, layer.branches * layer.rows / 2);
+  return std::clamp<int64_t>(Max((1 << 20) / weights, for_a_copy), 256, 4096);
 }
 
 // Calls visit(first, count, next_count) on the blocks from `begin` to `end`.

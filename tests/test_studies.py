@@ -38,6 +38,12 @@ def test_a_fifth_and_the_rest_share_no_cloud(home):
     assert sorted(fifth + rest) == sorted(whole) and len(fifth) == len(whole) // 5
 
 
+@pytest.mark.parametrize(("trained", "scored"), [("train", "train:fifth"), ("train:rest", "train")])
+def test_a_part_of_a_split_is_not_apart_from_it(pointmtl, trained, scored):
+    splits = (f"--train_splits={trained}", f"--test_splits={scored}")
+    assert "cannot serve to both" in pointmtl("reproduce", "modelnet40", *splits, status=1)
+
+
 def test_a_script_reports_the_validation_fifth(pointmtl, tmp_path):
     flags = (*tiny.flags(recipes.POINTMTL_MODELNET40), f"--run_dir={tmp_path}", "--validate")
     assert "(train:fifth)" in pointmtl("reproduce", "modelnet40", *flags)

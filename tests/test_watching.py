@@ -100,8 +100,10 @@ def test_a_finished_run_goes_on_and_keeps_its_earlier_result(
         assert "Resuming at update 6 of 12" in train("run", "--max_steps=12", status=130)
     pointmtl("export", f"--run_dir={run.path}", f"--output={tmp_path / 'early'}")
     np.testing.assert_equal(records.open_run(tmp_path / "early").read_weights(), run.read_weights())
+    assert (tmp_path / "early/UNFINISHED.txt").exists()
 
     train("run", "--max_steps=12")
+    assert not (run.export / "UNFINISHED.txt").exists()
     history = records.read_json(run.history)
     assert [point["step"] for point in history["curve"]] == list(range(1, 13))
     np.testing.assert_equal(records.open_run(run.export).read_weights(), run.read_weights())
@@ -114,7 +116,7 @@ def test_a_finished_run_goes_on_and_keeps_its_earlier_result(
 
 
 def test_a_slow_device_gets_a_shorter_whole_schedule(train, tmp_path, monkeypatch, no_export):
-    monkeypatch.setattr(loop, "_SECONDS_TO_PACE", 0.2)
+    monkeypatch.setattr("pointmtl_tf.training.length._SECONDS_TO_PACE", 0.2)
     printed = train("run", "--epochs=100000", "--most_minutes=0.01")
     history = records.read_json(records.open_run(tmp_path / "run").history)
     assert "or fewer to fit 0.01 minutes" in printed

@@ -183,8 +183,12 @@ def _neighbours(
     def read(source: Path) -> Iterator[Cloud]:
         return _seen(card, request, source, io.inspect(source, request.reading), [])
 
-    with files.scratch(next(iter(outputs.values())).parent) as folder:
-        yield Neighbours([*outputs], read, halo, folder)
+    with contextlib.ExitStack() as stack:
+        folder = None
+        for output in outputs.values():  # One that cannot be written fails alone, in its turn.
+            with contextlib.suppress(OSError):
+                folder = folder or stack.enter_context(files.scratch(output.parent))
+        yield folder and Neighbours([*outputs], read, halo, folder)
 
 
 def _seen(

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import re
 from pathlib import Path
@@ -138,8 +139,11 @@ def as_name(text: str) -> str:
 def _check_fit(recipe: Recipe, dataset: Dataset) -> None:
     data, available = dataset.manifest, fields.available(dataset.fields - {"projection"})
     recipe.check_sizes()
-    if shared := set(recipe.train_splits) & set(recipe.test_splits):
-        raise UserError(f"{', '.join(sorted(shared))} cannot serve to both train and test.")
+    for whole, part in (
+        sorted(p) for p in itertools.product(recipe.train_splits, recipe.test_splits)
+    ):
+        if part in (whole, f"{whole}:fifth", f"{whole}:rest"):
+            raise UserError(f"{part} cannot serve to both train and test.")
     if len(data.classes) < 2:
         raise UserError(
             f"Training needs at least two classes, and the data has only {data.classes[0]}."

@@ -29,7 +29,8 @@ def train(
     options = Options(**{name: flags.pop(name) for name in Options().values().keys() & flags})
     model, recipe, start = (flags.pop(name, None) for name in ("model", "recipe", "init_from"))
     start = records.folder_of(start, flags.pop("pretrained", None), "init_from")
-    choice = Choice(model and catalogue.introduce(model), recipe, start, flags)
+    validate = flags.pop("validate", False)
+    choice = Choice(model and catalogue.introduce(model), recipe, start, flags, validate)
     splits = {"train": _as_list(clouds), "val": _as_list(val or [])}
     with files.scratch((run_dir or paths.home() / "runs" / "new").absolute().parent) as scratch:
         dataset = _prepared(splits, scratch, preparing)

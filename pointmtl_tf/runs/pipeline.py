@@ -32,13 +32,16 @@ def card_for(
     """
     if stored:
         return _resumed(stored, choice, dataset)
-    source = records.open_run(choice.init_from) if choice.init_from else None
+    start = records.card_folder(Path(choice.init_from)) if choice.init_from else None
+    return records.Card.of(recipe_for(choice, dataset, base), dataset, start)
+
+
+def recipe_for(choice: Choice, dataset: Dataset, base: Recipe | None = None) -> Recipe:
+    """The recipe of a new run; see `card_for`."""
+    source = records.open_run(choice.init_from).card.recipe if choice.init_from else None
     if source and not choice.model:
-        catalogue.require(source.card.recipe.model.kind)
-    recipe = resolve(
-        choice, dataset.manifest, dataset.fields, base, source.card.recipe if source else None
-    )
-    return records.Card.of(recipe, dataset, source.path if source else None)
+        catalogue.require(source.model.kind)
+    return resolve(choice, dataset.manifest, dataset.fields, base, source)
 
 
 def folder_for(card: records.Card, run_dir: str | Path | None) -> Path:

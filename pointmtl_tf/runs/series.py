@@ -95,9 +95,9 @@ def complete(
 
 def _own_table(shared: Choice, choice: Choice, dataset: Dataset) -> Table:
     """A table without published rows, whose row is the run without the swept setting."""
-    model = pipeline.card_for(choice, dataset).model_name
+    model = pipeline.recipe_for(choice, dataset).model.name
     plain = dataclasses.replace(choice, model=model, settings=shared.settings)
-    recipe, data = pipeline.card_for(plain, dataset).recipe, dataset.manifest
+    recipe, data = pipeline.recipe_for(plain, dataset), dataset.manifest
     task = tasks.named(data.task)
     keys = sorted(task.COLUMNS, key=lambda key: key == task.HEADLINE)
     columns = {task.COLUMNS[key]: key for key in keys}

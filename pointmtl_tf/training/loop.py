@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import datetime
 import functools
 import json
 import sys
@@ -28,38 +27,14 @@ from pointmtl_tf.sampling.batches import training_batches
 from pointmtl_tf.sampling.threads import ordered_map
 from pointmtl_tf.training import feed, interrupts, schedules, validation
 from pointmtl_tf.training.fine_tuning import start_from
+from pointmtl_tf.training.journal import Journal
+from pointmtl_tf.training.length import Length
 from pointmtl_tf.training.step import TERMS, Step
 
 _LOG_POINTS = 500
-_SECONDS_TO_PACE = 10
 _MOST_STEPS_PER_CALL = 50
 _POINTS_PER_CALL = 2_000_000
 _POINTS_WORTH_COMPILING = 2_000_000  # On a CPU it takes up to 15 s, and saves a quarter of a step.
-
-
-@dataclasses.dataclass
-class Journal:
-    """What the host has counted so far; it is stored in each checkpoint.
-
-    Attributes:
-        step: Updates done.
-        seconds: Time spent on them, without the call that compiled.
-        timed_steps: The updates that `seconds` covers.
-        averaged: Snapshots in the weight average.
-        curve: For each interval, its last step, its rate and the means of `TERMS`.
-        pending: The terms of each step since the last interval.
-        validation: For each check, its step and the validation scores.
-        paced: Whether the time has been stated, and the run fitted to `most_minutes`.
-    """
-
-    step: int = 0
-    seconds: float = 0.0
-    timed_steps: int = 0
-    averaged: int = 0
-    curve: list[dict[str, float]] = dataclasses.field(default_factory=list)
-    pending: list[list[float]] = dataclasses.field(default_factory=list)
-    validation: list[dict[str, float]] = dataclasses.field(default_factory=list)
-    paced: bool = False
 
 
 class Trainer:
@@ -98,8 +73,8 @@ class Trainer:
             self._model = CropModel(recipe, data, runtime.policy(settings.precision))
             loss_weights = schedules.class_weights(settings.class_weights, counts)
             self._step = Step(self._model, loss_weights, planned, self._compiled)
-        # A time budget starts from a guess, which is replaced as soon as steps are timed.
-        self._set_total(round(settings.minutes * 3000) if settings.minutes else planned)
+        alone = not self._strategy.cluster_resolver
+        self._length = Length(settings, planned, self._step.schedule.total_steps, alone)
         self._interval = int(np.clip(self._total // _LOG_POINTS, 1, 1000))
         fitting = _POINTS_PER_CALL // (settings.batch_size * recipe.sampling.num_points)
         most = _MOST_STEPS_PER_CALL if runtime.gpus() else 2
@@ -120,7 +95,7 @@ class Trainer:
         journal, quiet = self._journal, not self._writer
         if journal.step < self._total and not quiet:
             work = "Compiling" if self._compiled else "Tracing"
-            print(self._plan(), file=sys.stderr)
+            print(self._length.describe(), file=sys.stderr)
             print(f"{work} the step for {runtime.describe_device()}.", file=sys.stderr, flush=True)
         with (
             runtime.naming_memory_flags(),
@@ -154,14 +129,9 @@ class Trainer:
                 self._run.weights, self._average or self._finite(self._model.weights)
             )
 
-    def _plan(self) -> str:
-        settings = self._settings
-        if settings.minutes:
-            return f"Training for {settings.minutes:g} minutes in all."
-        limit = (
-            f", or fewer to fit {settings.most_minutes:g} minutes" if settings.most_minutes else ""
-        )
-        return f"Training for {self._total:,} updates{limit}."
+    @property
+    def _total(self) -> int:
+        return self._length.total
 
     def _note(self) -> str:
         journal, task = self._journal, self._model.task
@@ -175,29 +145,6 @@ class Trainer:
             for name, value in scores.items():
                 tf.summary.scalar(f"validation/{name}", value, self._journal.step)
             self._journal.validation.append({"step": self._journal.step, **scores})
-
-    def _keep_time(self) -> None:
-        """Fits the run to `minutes` all along, or to `most_minutes` once the pace is known."""
-        journal, settings = self._journal, self._settings
-        pace = journal.seconds / journal.timed_steps
-
-        def fitting(minutes: float) -> int:
-            return journal.step + max(1, int((minutes * 60 - journal.seconds) / pace))
-
-        if settings.minutes:
-            self._set_total(fitting(settings.minutes))
-        elif not journal.paced and journal.seconds >= _SECONDS_TO_PACE:
-            journal.paced = True
-            if settings.most_minutes and not self._strategy.cluster_resolver:
-                self._set_total(min(self._total, fitting(settings.most_minutes)))
-            if self._writer:
-                time_in_all = datetime.timedelta(seconds=round(self._total * pace))
-                print(f"{self._total:,} updates will take about {time_in_all}.", file=sys.stderr)
-
-    def _set_total(self, steps: int) -> None:
-        """The host keeps a copy, since reading the variable would wait for the device."""
-        self._total = steps
-        self._step.schedule.total_steps.assign(steps)
 
     def _batches(self) -> contextlib.AbstractContextManager[Any]:
         """An iterator over this run's batches from the current step, for `run_steps`."""
@@ -225,7 +172,7 @@ class Trainer:
             if journal.step % self._interval == 0 or journal.step == self._total:
                 self._log()
         if timed and journal.step < self._total:
-            self._keep_time()
+            self._length.keep_time(journal, quiet=not self._writer)
         if journal.step > self._total * (1 - self._settings.average_weights):
             journal.averaged += 1
             for name, value in self._finite(self._model.weights).items():
@@ -274,14 +221,10 @@ class Trainer:
         weights.assign(self._step.state, arrays, path)
         journal = self._journal
         if journal.step in self._run.card.earlier_ends:
-            self._average, journal.averaged, journal.paced = {}, 0, False
-            pace = journal.seconds / journal.timed_steps if journal.timed_steps else 0
-            timed = (
-                round(self._settings.minutes * 60 / pace) if self._settings.minutes and pace else 0
-            )
-            self._set_total(max(journal.step + 1, timed or self._total))
+            self._average, journal.averaged = {}, 0
+            self._length.extend(journal)
         else:
-            self._total = int(arrays["total_steps"])
+            self._length.set(int(arrays["total_steps"]))
         print(f"Resuming at update {self._journal.step:,} of {self._total:,}.", file=sys.stderr)
 
     def _check_hosts_agree(self) -> None:
@@ -328,7 +271,7 @@ class Trainer:
         return {
             "steps": journal.step,
             "epochs": journal.step * self._settings.batch_size / self._sampler.epoch_size,
-            "step_ms": 1e3 * journal.seconds / journal.timed_steps if journal.timed_steps else None,
+            "step_ms": journal.pace and 1e3 * journal.pace,
             "weights": self._model.count_weights(),
             "device": runtime.describe_device(),
             "software": f"TensorFlow {tf.__version__}, Keras {keras.__version__}",

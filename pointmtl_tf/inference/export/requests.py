@@ -42,29 +42,25 @@ def checks(inputs: Tensors, card: Card) -> list[Any]:
     return _assertions(conditions)
 
 
-def size_checks(xyz: tf.Tensor, recipe: Recipe) -> list[Any]:
-    """Assertions that no cloud of `[B, N, 3]` is much larger than a training sample."""
+def crowded(xyz: tf.Tensor, recipe: Recipe) -> tf.Tensor:
+    """`[B, N]`: in a cloud that is denser than the model's grid, all but one point of each cell.
+
+    It asserts that no cloud of `[B, N, 3]` is much larger than a training sample.
+    """
     reach, size = recipe.sampling.reach(), recipe.test_points
-    low = tf.reduce_min(xyz, 1, keepdims=True)
+    mask, conditions = tf.zeros(tf.shape(xyz)[:2], tf.bool), {}
     if reach and (side := reach.side):
         message = f"xyz is wider than a block, which spans {side:.3g} in x and y. {_CURE}"
-        return _assertions({message: (xyz - low)[..., :2] <= _ROOM * side})
-    if reach and reach.cell:
-        count = tf.math.count_nonzero(_first_in_cell(xyz, reach), 1)
+        conditions[message] = (xyz - tf.reduce_min(xyz, 1, keepdims=True))[..., :2] <= _ROOM * side
+    elif reach and reach.cell:
+        first = _first_in_cell(xyz, reach)
         message = (
             f"xyz is larger than a crop, which fills {size:,} cells of {reach.cell:g}. {_CURE}"
         )
-        return _assertions({message: count <= int(_ROOM * size)})
-    return []
-
-
-def crowded(xyz: tf.Tensor, recipe: Recipe) -> tf.Tensor:
-    """`[B, N]`: in a cloud that is denser than the model's grid, all but one point of each cell."""
-    reach = recipe.sampling.reach()
-    if not (reach and reach.cell):
-        return tf.zeros(tf.shape(xyz)[:2], tf.bool)
-    first = _first_in_cell(xyz, reach)
-    return ~first & (tf.reduce_mean(tf.cast(first, tf.float32), 1, keepdims=True) < _ON_A_GRID)
+        conditions[message] = tf.math.count_nonzero(first, 1) <= int(_ROOM * size)
+        mask = ~first & (tf.reduce_mean(tf.cast(first, tf.float32), 1, keepdims=True) < _ON_A_GRID)
+    with tf.control_dependencies(_assertions(conditions)):
+        return tf.identity(mask)
 
 
 def without_strays(xyz: tf.Tensor, recipe: Recipe) -> tuple[tf.Tensor, tf.Tensor]:

@@ -16,7 +16,7 @@ from pointmtl_tf.inference.preparation import random_batch
 from pointmtl_tf.models import weights
 
 LIBRARY = "pointmtl_ops.so"
-_GRAPH, _SAMPLE_MARK = "saved_model.pb", "SAMPLE.txt"
+_GRAPH, _SAMPLE_MARK, _UNFINISHED_MARK = "saved_model.pb", "SAMPLE.txt", "UNFINISHED.txt"
 TOLERANCE = 0.02
 """The share of probability that may move on average; rounding flips a few near-tied neighbours."""
 
@@ -82,6 +82,7 @@ def _save(
         records.write_arrays(
             extras / run.weights.name, weights.read_values(predictor.model.weights)
         )
+        (folder / _UNFINISHED_MARK).write_text("Exported before its training had finished.\n")
     if profile := run.read_profile():
         records.write_arrays(extras / records.PROFILE, profile.to_arrays())
     if custom_ops:
@@ -96,6 +97,7 @@ def _move_in(draft: Path, output: Path, overwrite: bool, ours: bool) -> None:
     made.sort(key=lambda name: (name == _GRAPH, not name.endswith(records.CARD)))
     sometimes = [
         _SAMPLE_MARK,
+        _UNFINISHED_MARK,
         *(f"{records.EXPORT_EXTRAS}/{name}" for name in (LIBRARY, records.PROFILE)),
     ]
     stale = [name for name in sometimes if ours and name not in made]

@@ -82,8 +82,6 @@ def _serve(network: Any, card: Card, inputs: Tensors) -> Tensors:
         inputs = {name: tf.identity(values) for name, values in inputs.items()}
     size = card.recipe.test_points
     exact, unseen = requests.without_strays(inputs["xyz"], card.recipe)
-    with tf.control_dependencies(requests.size_checks(exact, card.recipe)):
-        exact = tf.identity(exact)
     unseen |= requests.crowded(exact, card.recipe)
     count = tf.shape(exact)[1]
     order = tf.cond(

@@ -1,0 +1,69 @@
+"""How many updates a run makes, which may follow from the time that it is given."""
+
+import datetime
+import sys
+
+import tensorflow as tf
+
+from pointmtl_tf.config import Training
+from pointmtl_tf.training.journal import Journal
+
+_SECONDS_TO_PACE = 10
+_GUESSED_PER_MINUTE = 3000  # It is replaced as soon as updates are timed.
+
+
+class Length:
+    """The length of a run, on the host and in the schedule's variable.
+
+    Args:
+        settings: The recipe's training section.
+        planned: The length by its epochs or its `max_steps`.
+        variable: `Schedule.total_steps`. Reading it would wait for the device.
+        alone: Whether the run is on one host. Several could not agree on a pace.
+
+    Attributes:
+        total: The number of updates.
+    """
+
+    def __init__(
+        self, settings: Training, planned: int, variable: tf.Variable, alone: bool
+    ) -> None:
+        self._settings, self._variable, self._alone = settings, variable, alone
+        self.set(round(settings.minutes * _GUESSED_PER_MINUTE) if settings.minutes else planned)
+
+    def set(self, total: int) -> None:
+        """Changes both copies."""
+        self.total = total
+        self._variable.assign(total)
+
+    def describe(self) -> str:
+        """The plan in a sentence."""
+        minutes, most = self._settings.minutes, self._settings.most_minutes
+        if minutes:
+            return f"Training for {minutes:g} minutes in all."
+        limit = f", or fewer to fit {most:g} minutes" if most else ""
+        return f"Training for {self.total:,} updates{limit}."
+
+    def keep_time(self, journal: Journal, quiet: bool) -> None:
+        """Fits the run to `minutes` all along, or to `most_minutes` once the pace is known."""
+        minutes, most, pace = self._settings.minutes, self._settings.most_minutes, journal.pace
+        assert pace
+
+        def fitting(minutes: float) -> int:
+            return journal.step + max(1, int((minutes * 60 - journal.seconds) / pace))
+
+        if minutes:
+            self.set(fitting(minutes))
+        elif not journal.paced and journal.seconds >= _SECONDS_TO_PACE:
+            journal.paced = True
+            if most and self._alone:
+                self.set(min(self.total, fitting(most)))
+            if not quiet:
+                time_in_all = datetime.timedelta(seconds=round(self.total * pace))
+                print(f"{self.total:,} updates will take about {time_in_all}.", file=sys.stderr)
+
+    def extend(self, journal: Journal) -> None:
+        """Goes on from a finished run, whose settings now ask for more."""
+        minutes, journal.paced = self._settings.minutes, False
+        wanted = round(minutes * 60 / journal.pace) if minutes and journal.pace else self.total
+        self.set(max(journal.step + 1, wanted))

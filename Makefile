@@ -39,6 +39,7 @@ bench:
 	$(RUN) benchmarks/ops.py
 	$(RUN) benchmarks/steps.py
 	$(RUN) benchmarks/commands.py
+	$(RUN) benchmarks/sizes.py
 	$(RUN) benchmarks/prepare.py
 
 results:

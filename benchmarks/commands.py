@@ -102,20 +102,21 @@ def time_serving(folders: dict[str, Path]) -> None:
         print(f"SavedModel, {name}: {timing.median_ms(serve):.1f} ms a batch", flush=True)
 
 
-def write_survey(path: Path, points: int) -> Path:
+def write_survey(path: Path, points: int, seed: int = 0) -> Path:
     """A square of rolling ground with flat-roofed blocks on it, flown in strips."""
     import laspy
 
     header = laspy.LasHeader(point_format=3)
     header.offsets, header.scales = [870_000, 6_618_000, 0], [0.01] * 3
-    rng, side = np.random.default_rng(0), (points / DENSITY) ** 0.5
+    rng, side = np.random.default_rng(seed), (points / DENSITY) ** 0.5
     with laspy.open(path, "w", header=header) as writer:
         for start in range(0, points, 1_000_000):
             rows = np.arange(start, min(points, start + 1_000_000))
             x, y = (rows + rng.random(len(rows))) / points * side, rng.random(len(rows)) * side
             record = laspy.ScaleAwarePointRecord.zeros(len(rows), header=header)
             record.x, record.y = x + header.offsets[0], y + header.offsets[1]
-            record.z = 200 + 5 * np.sin(x / 50) + 8 * ((x % 40 < 12) & (y % 40 < 12))
+            roof = (x % 40 < 12) & (y % 40 < 12)
+            record.z, record.classification = 200 + 5 * np.sin(x / 50) + 8 * roof, 2 + 4 * roof
             record.red, record.green, record.blue = rng.integers(65536, size=(3, len(rows)))
             writer.write_points(record)
     return path

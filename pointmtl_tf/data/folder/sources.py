@@ -103,9 +103,8 @@ def inspect(options: Options, source: Source) -> Source:
         if not options.task.PER_POINT:
             shape = read_whole(options, source)
             _note_extras(shape, source)
-            source.digest = hashlib.sha256(shape.xyz.tobytes()).hexdigest()
-            estimated = np.allclose(shape.normals, geometry.estimate_normals(shape.xyz))  # type: ignore[arg-type]
-            source.fields = frozenset(shape.point_arrays()) - ({"normals"} if estimated else set())
+            source.digest = hashlib.sha256(geometry.to_unit_ball(shape.xyz).tobytes()).hexdigest()
+            source.fields = frozenset(shape.point_arrays())
         else:
             _inspect_points(options, source)
     return source
@@ -126,9 +125,9 @@ def read_chunks(options: Options, source: Source) -> Iterator[tuple[Cloud, np.nd
 
 
 def read_whole(options: Options, source: Source) -> Cloud:
-    """A shape to classify."""
+    """The points of a shape to classify."""
     reading, convert = _with_extras(options, source)
-    return convert(io.read_shape(source.path, reading))
+    return convert(io.sample_shape(source.path, reading))
 
 
 def extras_to_store(sources: list[Source]) -> dict[str, str]:

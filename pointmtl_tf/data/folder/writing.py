@@ -40,8 +40,8 @@ def read_shape(options: Options, source: Source) -> Cloud:
         shape = read_whole(options, source)
     else:
         whole = joined(source.name, list(labelled_chunks(options, source)))
-        shape = geometry.as_shape(strays.clear_shape(whole)[0])
-    return dataclasses.replace(shape, name=source.name, category=source.category)
+        shape = strays.clear_shape(whole)[0]
+    return dataclasses.replace(geometry.as_shape(shape), name=source.name, category=source.category)
 
 
 def joined(name: str, chunks: list[Cloud]) -> Cloud:

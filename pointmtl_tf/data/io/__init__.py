@@ -11,6 +11,7 @@ from pointmtl_tf.data.io.clouds import (
     read,
     read_labelled,
     read_shape,
+    sample_shape,
     scan,
     scan_arrays,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "read",
     "read_labelled",
     "read_shape",
+    "sample_shape",
     "scan",
     "scan_arrays",
     "write_labelled",

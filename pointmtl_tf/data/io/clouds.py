@@ -118,21 +118,23 @@ def inspect(path: str | Path, reading: Reading = _PLAIN) -> Summary:
 
 
 def read_shape(path: str | Path, reading: Reading | Sequence[str] | None = None) -> Cloud:
-    """A shape to classify: at most 2,048 points in random order, in the unit ball, with normals.
+    """A shape to classify: at most 2,048 points in random order, in the unit ball, with normals."""
+    return geometry.as_shape(sample_shape(path, reading))
 
-    A mesh is sampled by area; other files give a fixed draw of their points, but for far strays.
-    """
+
+def sample_shape(path: str | Path, reading: Reading | Sequence[str] | None = None) -> Cloud:
+    """A mesh sampled by area, or a fixed draw of another file's points, but for far strays."""
     path, reading = Path(path), as_reading(reading)
     formats.of(path)
     with formats.reading(path):
         sampled = meshes.sample_faces(path, SHAPE_POINTS)
     if sampled:
         turn = frames.Frame(up=reading.up).directions
-        return geometry.as_shape(Cloud(path.stem, turn(sampled[0]), normals=turn(sampled[1])))
+        return Cloud(path.stem, turn(sampled[0]), normals=turn(sampled[1]))
     cloud = _read(path, reading, labelled=False).cloud
     rows = np.flatnonzero(~strays.outside_shape(cloud.xyz))
     draw = np.random.default_rng(0).permutation(len(rows))[:SHAPE_POINTS]
-    return geometry.as_shape(cloud.take(rows[draw]))
+    return cloud.take(rows[draw])
 
 
 def _read(path: Path, reading: Reading, labelled: bool = True) -> Chunk:

@@ -19,7 +19,10 @@ from tests import tiny
         ("reproduce s3dis_area5 --num_neighbors=200", "the smallest level that is searched"),
         ("reproduce s3dis_area5 --level_sizes=a,b", "--level_sizes takes int values"),
         ("reproduce s3dis_area5 --features=colour", "--features takes height, rgb"),
-        ("reproduce s3dis_area5 --optimizer=sgd", "optimizer must be one of adam, adamw, lamb"),
+        (
+            "reproduce s3dis_area5 --optimizer=sgd",
+            "optimizer must be one of adam, adamw, muon, lamb",
+        ),
         ("reproduce s3dis_area5 --sampling=whole", "whole sampling does not suit scene data"),
         ("reproduce s3dis_area5 --model=pointnet", "or my_module:MyNetwork; got pointnet"),
         ("reproduce s3dis_area5 --model=no_such:Net", "There is no module 'no_such'"),

@@ -76,3 +76,20 @@ def test_weight_decay_is_decoupled_and_spares_biases():
     np.testing.assert_allclose(
         after["weights/dense/bias"], BIAS - RATE * np.sign(to_bias), atol=1e-5
     )
+
+
+def test_the_loss_within_a_category_ignores_the_other_parts():
+    base = dataclasses.replace(recipes.POINTMTL_SHAPENET, inputs=Inputs(("normals",)))
+    recipe = variants.with_network(base, catalogue.introduce(Linear), "part").replace(
+        num_points=16, batch_size=2, label_smoothing=0.2, within_category=True
+    )
+    data = Manifest("", "part", tuple("abcd"), {}, categories={"x": (0, 1), "y": (2, 3)})
+    step, labels = Step(CropModel(recipe, data), np.ones(4, np.float32), 10, False), LABELS % 2
+    logits = X @ step.state["weights/dense/kernel"].numpy()
+    own = np.stack([logits[0, :, :2], logits[1, :, 2:]])
+    logs = own - np.log(np.exp(own).sum(axis=2, keepdims=True))
+    expected = -((np.eye(2)[labels] * 0.8 + 0.1) * logs).sum(axis=2).mean()
+    batch = {"xyz": X, "normals": X, "labels": labels + np.array([[0], [2]]), "category": [0, 1]}
+    batch |= {"seed": [0, 1], "augment": [False] * 2}
+    terms = step.run({name: tf.constant([array]) for name, array in batch.items()}, tf.constant(1))
+    assert float(terms[0, 0]) == pytest.approx(expected, rel=1e-5)

@@ -127,6 +127,23 @@ def test_adam_is_keras_adam_with_the_epsilon_of_tf1():
     np.testing.assert_allclose(ours, theirs, rtol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(16, 64), (64, 16), (3, 48, 16)])
+def test_muon_moves_a_kernel_by_its_gradients_polar_factor(shape):
+    import tensorflow as tf
+
+    kernel, bias = tf.Variable(tf.zeros(shape), name="kernel"), tf.Variable([0.0], name="bias")
+    rng = np.random.default_rng(0)
+    u, _, v = np.linalg.svd(rng.normal(size=shape), full_matrices=False)
+    gradient = (u * np.geomspace(1e-3, 5e-5, 16)) @ v
+    muon = optimizers.Muon([bias, kernel], lambda _: 0.1)
+    muon.apply([tf.constant([3.0]), tf.constant(gradient, tf.float32)])
+    moved = u.swapaxes(-1, -2) @ -kernel.numpy() @ v.swapaxes(-1, -2) / (0.02 * max(shape) ** 0.5)
+    np.testing.assert_allclose(moved, np.broadcast_to(np.eye(16), moved.shape), atol=0.35)
+    assert bias.numpy() == pytest.approx(-0.1) and muon.count == 1
+    muon.apply([tf.zeros(1), tf.zeros(shape)])
+    np.testing.assert_allclose(muon.moments[1][0], 0.95 * gradient, atol=1e-9)
+
+
 def test_the_papers_schedules_count_samples():
     settings = Training(batch_size=8)
     rate = schedules.Schedule(settings, 10**6)
@@ -249,7 +266,7 @@ def test_two_replicas_match_one_device(tmp_path, recipe, dataset, unbroken, host
         assert point["sic_loss"] == pytest.approx(other["sic_loss"], rel=2e-3)
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "lamb"])
+@pytest.mark.parametrize("optimizer", ["adam", "muon", "lamb"])
 def test_accumulating_two_equal_parts_is_one_step_on_a_part(recipe, dataset, optimizer):
     import tensorflow as tf
 

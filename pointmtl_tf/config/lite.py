@@ -19,6 +19,7 @@ _OUTDOORS = {
     "tilt": 0.02,
     "thinning": 8.0,
     "jitter": 0.02,
+    "blur": 0.3,
 }
 _WIDER = 1.25  # Sliced cells keep more points, so they can be wider.
 _SCALE = ("cell_size", "slices", "unit", "frame", "relative_intensity")
@@ -37,7 +38,7 @@ class LiteSettings(NetworkSettings):
 
     def for_task(self, task: str) -> Changes:
         if task != "scene":
-            return {"widths": (32, 64, 128, 192), "num_points": 1024}
+            return {"widths": (32, 64, 128, 192), "num_points": 1024, "features": ("normals",)}
         cells = {"sampling": "patches", "cell_size": _ROOM_CELL, "unit": _ROOM_CELL}
         return cells | {
             "num_points": 8192,
@@ -47,9 +48,12 @@ class LiteSettings(NetworkSettings):
         }
 
     def for_modern_recipe(self, task: str) -> Changes:
-        changes = {"learning_rate": 0.01, "weight_decay": 0.01}
-        if task != "scene":
-            return changes | {"batch_size": 16}
+        changes = {"optimizer": "muon", "learning_rate": 0.01}
+        if task == "part":
+            return changes | {"balance": 0.25, "within_category": True, "test_draws": 4}
+        if task == "shape":
+            turns = {"quarter_turns": True, "mirror": True}
+            return changes | turns | {"balance": 0.25, "scale": (0.8, 1.25), "shift": 0.02}
         noises = {"scale": (0.8, 1.2), "jitter": 0.05, "jitter_clip": 0.2}
         norms = {"batch_size": 2, "bn_momentum": 0.98, "frozen_bn": 0.25}
         loss = {"label_smoothing": 0.1, "class_weights": "cube_root"}
@@ -58,7 +62,7 @@ class LiteSettings(NetworkSettings):
     def for_own_data(self, data: Manifest) -> Changes:
         length: Changes = {"min_steps": 2000, "most_minutes": 15}
         if data.task != "scene":
-            return length
+            return length | {"mirror": False}  # A user's classes may be left and right.
         outdoors = _OUTDOORS if _is_outdoors(data) else {}
         cell = data.grid or round(_cell(data) * (_WIDER if outdoors else 1), 4)
         sizes = {"unit": cell, "cell_size": cell, "jitter": 0.05}

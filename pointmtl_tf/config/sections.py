@@ -50,6 +50,7 @@ class Augmentation(Settings):
 
     augment_share: float = setting(1.0, "Share of samples that are augmented.", 0, 1)
     rotate: bool = setting(False, "Rotate by any angle about z.")
+    quarter_turns: bool = setting(False, "Rotate by a multiple of 90 degrees about z.")
     tilt: float = setting(0.0, "Deviation of a small rotation about each axis, in radians.", 0, 1)
     relief: float = setting(
         0.0, "Typical slope of the random terrain that a scene is laid on.", 0, 2
@@ -60,6 +61,9 @@ class Augmentation(Settings):
     shift: float = setting(0.0, "Largest shift along each axis.", 0)
     jitter: float = setting(0.0, "Deviation of the noise on each coordinate.", 0)
     jitter_clip: float = setting(0.05, "Largest noise on each coordinate.", 0)
+    blur: float = setting(
+        0.0, "Most noise of a poor sensor in x and y, in point spacings; z gets a third.", 0, 2
+    )
     outliers: float = setting(
         0.0, "Share of points that are thrown up or down, and left out of the loss.", 0, 0.5
     )
@@ -94,9 +98,9 @@ class Training(Settings):
     accumulate: int = setting(
         1, "Run each batch in this many parts, to save memory; batch norm sees one part.", 1
     )
-    optimizer: Literal["adam", "adamw", "lamb"] = setting("adam", "The optimizer.")
+    optimizer: Literal["adam", "adamw", "muon", "lamb"] = setting("adam", "The optimizer.")
     learning_rate: float = setting(1e-3, "Initial learning rate.", 0)
-    weight_decay: float = setting(0.0, "Decoupled decay of kernels, for adamw and lamb.", 0)
+    weight_decay: float = setting(0.0, "Decoupled decay of kernels, for all but adam.", 0)
     clip_norm: float = setting(0.0, "Largest global gradient norm; 0 for no limit.", 0)
     schedule: Literal["staircase", "cosine"] = setting("staircase", "Learning-rate schedule.")
     decay_rate: float = setting(0.5, "Factor of each stair.", 0, 1)
@@ -111,6 +115,9 @@ class Training(Settings):
     )
     sync_bn: bool = setting(False, "Share batch-norm statistics between devices (not compiled).")
     label_smoothing: float = setting(0.0, "Share of each label spread over all classes.", 0, 1)
+    within_category: bool = setting(
+        False, "For parts, the loss chooses among those of the shape's category alone."
+    )
     class_weights: Literal["none", "cube_root", "inverse"] = setting(
         "none", "cube_root: (largest count / count)^(1/3). inverse: 1 / (share + 0.02)."
     )
@@ -132,7 +139,7 @@ class Training(Settings):
                 f"accumulate ({self.num_devices} x {self.accumulate})."
             )
         if self.weight_decay and self.optimizer == "adam":
-            raise UserError("weight_decay needs --optimizer=adamw or --optimizer=lamb.")
+            raise UserError("weight_decay needs --optimizer=adamw, muon or lamb.")
 
     @property
     def part_size(self) -> int:

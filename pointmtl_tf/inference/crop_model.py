@@ -78,8 +78,11 @@ class CropModel:
         """Class probabilities at inference; a shape's parts are those of its category."""
         logits = self.logits(raw, training=False)
         if self.task.BY_CATEGORY:
-            barred = np.full((len(self.data.categories), logits.shape[-1]), -np.inf, np.float32)
-            for row, parts in zip(barred, self.data.categories.values(), strict=True):
-                row[list(parts)] = 0
-            logits += tf.gather(barred, raw["category"])[:, None]
+            logits = tf.where(self.own_parts(raw), logits, -np.inf)
         return tf.nn.softmax(logits)
+
+    def own_parts(self, raw: Tensors) -> tf.Tensor:
+        """`[B, 1, num_classes]`: whether a part belongs to each shape's category."""
+        numbers = np.arange(len(self.data.classes))
+        table = np.array([np.isin(numbers, parts) for parts in self.data.categories.values()])
+        return tf.gather(table, raw["category"])[:, None]

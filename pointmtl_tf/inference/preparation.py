@@ -86,7 +86,8 @@ def _augmented(values: Tensors, inputs: Inputs, changes: Augmentation, seeds: tf
     """The arrays that `changes` alters."""
     draws = noise.uniform(noise.fork(seeds, 0), 1, 9)
     angle, flip, drop, scale, shift = tf.split(draws, [1, 1, 1, 3, 3], -1)
-    turns = [(2, 2 * math.pi * angle)] if changes.rotate else []
+    angle = angle if changes.rotate else tf.floor(4 * angle) / 4
+    turns = [(2, 2 * math.pi * angle)] if changes.rotate or changes.quarter_turns else []
     if changes.tilt:
         tilts = tf.clip_by_value(noise.normal(noise.fork(seeds, 1), 1, 3), -3, 3) * changes.tilt
         turns += enumerate(tf.split(tilts, 3, -1))
@@ -110,6 +111,8 @@ def _augmented(values: Tensors, inputs: Inputs, changes: Augmentation, seeds: tf
     if changes.jitter:
         jitter = changes.jitter * noise.normal(noise.fork(seeds, 2), *sizes(values["xyz"])[1:])
         changed["xyz"] += tf.clip_by_value(jitter, -changes.jitter_clip, changes.jitter_clip)
+    if changes.blur:
+        changed["xyz"] += changes.blur * _sensor_noise(changed["xyz"], noise.fork(seeds, 51))
     if changes.drop_features:
         for number, name in enumerate(inputs.droppable):
             is_first = fields.get(name).drop_group == "rgb"
@@ -118,19 +121,44 @@ def _augmented(values: Tensors, inputs: Inputs, changes: Augmentation, seeds: tf
     return changed
 
 
-def _terrain(xy: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
-    """`[B, N, 1]` heights of a slope, two waves and a bank, each absent from half of the samples.
+def _sensor_noise(xyz: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+    """Noise of up to a point spacing. Each sample draws its own strength, and most a low one."""
+    count = sizes(xyz)[1]
+    spacing = 2 * _spread(xyz[..., :2]) * tf.sqrt(math.pi / float32(count))
+    strength = noise.uniform(noise.fork(seeds, 0), 1, 1) ** 2
+    return spacing * strength * noise.normal(noise.fork(seeds, 1), count, 3) * [1, 1, 1 / 3]
 
-    Only z changes, so walls and trunks stay upright.
+
+def _terrain(xy: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+    """`[B, N, 1]` heights of a slope, two waves, a bank, a dyke and terraces.
+
+    Each is absent from half of the samples. Only z changes, so walls and trunks stay upright.
     """
-    size = tf.math.reduce_std(xy, [1, 2], keepdims=True) + 1e-6
-    angle, place, present = tf.split(noise.uniform(noise.fork(seeds, 0), 1, 12), 3, -1)
-    angle *= 2 * math.pi
-    along = (xy[..., :1] * tf.cos(angle) + xy[..., 1:] * tf.sin(angle)) / size + 4 * place - 2
-    plane, hill, ripple, bank = tf.split(along, 4, -1)
-    forms = [plane, tf.sin(1.5 * hill) / 1.5, tf.sin(5 * ripple) / 8, tf.tanh(20 * bank) / 4]
-    heights = noise.normal(noise.fork(seeds, 1), 1, 4) * float32(present < 0.5)
+    size = _spread(xy)
+    angle, place, present, pace = tf.split(noise.uniform(noise.fork(seeds, 0), 1, 24), 4, -1)
+    cos, sin = tf.cos(2 * math.pi * angle), tf.sin(2 * math.pi * angle)
+    x, y = tf.split(xy / size, 2, -1)
+    bend = 0.3 * tf.sin(3 * pace * (y * cos - x * sin))
+    plane, hill, ripple, bank, dyke, stairs = tf.split(
+        x * cos + y * sin + 4 * place - 2 + bend, 6, -1
+    )
+    steps = 1 + 5 * pace[..., :1]
+    stair = tf.round(steps * stairs)
+    forms = [
+        plane,
+        tf.sin(1.5 * hill) / 1.5,
+        tf.sin(5 * ripple) / 8,
+        tf.tanh(20 * bank) / 4,
+        tf.clip_by_value(0.35 - tf.abs(dyke), 0.0, 0.25),
+        (stair + tf.clip_by_value(8 * (steps * stairs - stair), -0.5, 0.5)) / (2 * steps),
+    ]
+    heights = noise.normal(noise.fork(seeds, 1), 1, 6) * float32(present < 0.5)
     return size * tf.reduce_sum(tf.concat(forms, -1) * heights, -1, keepdims=True)
+
+
+def _spread(xy: tf.Tensor) -> tf.Tensor:
+    """`[B, 1, 1]`; for a disc, half its radius."""
+    return tf.math.reduce_std(xy, [1, 2], keepdims=True) + 1e-6
 
 
 def _turn(vectors: tf.Tensor, axis: int, radians: tf.Tensor) -> tf.Tensor:

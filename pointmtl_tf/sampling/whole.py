@@ -21,6 +21,10 @@ class WholeShapes(Sampling):
     kind: str = "whole"
     first_rows: bool = setting(False, "Take a shape's first rows instead of random ones.")
     test_points: int | None = setting(None, "Points seen at test time, if not num_points.", 4)
+    balance: float = setting(
+        0.0, "Draw a shape in proportion to its category's size to the power of minus this.", 0, 1
+    )
+    test_draws: int = setting(1, "For parts, the draws of points whose scores are summed.", 1, 100)
     test_votes: int = setting(0, "Also report the vote of this many augmented passes.", 0, 100)
 
     def make_sampler(self, clouds: Sequence[Cloud], num_classes: int) -> "ShapeSampler":
@@ -31,7 +35,9 @@ class WholeShapes(Sampling):
 
     def describe(self, per_point: bool) -> str:
         rest = f" among the category's parts; {SPREAD}" * per_point
-        return f"One pass on {self.points_in_test:,} points{rest}."
+        several = per_point and self.test_draws > 1
+        passes = f"{self.test_draws} passes, each" if several else "One pass"
+        return f"{passes} on {self.points_in_test:,} points{rest}."
 
     def for_modern_recipe(self, frame: str) -> Changes:
         return {"test_votes": 10}
@@ -63,7 +69,13 @@ class ShapeSampler:
         self.epoch_size = len(clouds)
 
     def epoch(self, rng: np.random.Generator) -> Iterator[Cut]:
-        for number in rng.permutation(self.epoch_size):
+        order = rng.permutation(self.epoch_size)
+        if self._settings.balance:  # Even steps along the shares give each shape its due, to one.
+            categories = np.array([cloud.category or 0 for cloud in self.clouds])[order]
+            ends = np.cumsum(np.bincount(categories)[categories] ** -self._settings.balance)
+            places = (rng.permutation(len(order)) + 0.5) / len(order)
+            order = order[np.searchsorted(ends, places * ends[-1])]
+        for number in order:
             yield functools.partial(self._cut, self.clouds[number])
 
     def _cut(self, cloud: Cloud, rng: np.random.Generator) -> Crop:
@@ -81,9 +93,9 @@ class ShapeCover(Cover):
     def __init__(
         self, settings: WholeShapes, cloud: Cloud, per_point: bool, votes: int = 1
     ) -> None:
-        super().__init__(cloud, len(cloud) if per_point else 1, overlapping=votes > 1)
-        self._settings = settings
-        self._votes = votes
+        several = per_point and len(cloud) > settings.points_in_test
+        self._settings, self._votes = settings, max(votes, settings.test_draws if several else 1)
+        super().__init__(cloud, len(cloud) if per_point else 1, overlapping=self._votes > 1)
 
     def cuts(self) -> Iterator[Cut]:
         return iter([self._cut] * self._votes)

@@ -16,6 +16,7 @@ from pointmtl_tf.training import optimizers, schedules
 
 TERMS = ("task_loss", "sic_loss", "accuracy")
 """What a step measures. `sic_loss` includes lambda, and `accuracy` is a share of the batch."""
+_BARRED = -1e4  # A logit that is finite, since its target of 0 multiplies it.
 
 
 class Step:
@@ -44,7 +45,7 @@ class Step:
         trained = {name: w for name, w in model.weights.items() if w.trainable}
         self._variables = {name: compat.tf_variable(w) for name, w in trained.items()}
         self.schedule = schedules.Schedule(settings, planned_steps)
-        kind = optimizers.Lamb if settings.optimizer == "lamb" else optimizers.Adam
+        kind = optimizers.KINDS[settings.optimizer]
         self._optimizer = kind(list(trained.values()), self.schedule)
         self._count = self._optimizer.count
         # Half-precision gradients underflow unless the loss is scaled up.
@@ -58,8 +59,9 @@ class Step:
                 layer.synchronized = settings.sync_bn and settings.num_devices > 1
 
         self.state = {f"weights/{name}": w for name, w in model.weights.items()}
-        for name, (first, second) in zip(trained, self._optimizer.moments, strict=True):
-            self.state |= {f"first_moment/{name}": first, f"second_moment/{name}": second}
+        for name, moments in zip(trained, self._optimizer.moments, strict=True):
+            orders = zip(("first", "second"), moments, strict=False)
+            self.state |= {f"{order}_moment/{name}": moment for order, moment in orders}
         self.state |= {"step": self._count, "total_steps": self.schedule.total_steps}
         self.state |= {f"random/{k}": v for k, v in weights.random_states(model.network).items()}
         if half:
@@ -162,8 +164,12 @@ class Step:
         with tf.GradientTape() as tape:
             logits = self._model.logits(batch, training=True)
             truth = tf.one_hot(labels, logits.shape[-1])  # All zeros where the label is ignored.
-            smoothing = settings.label_smoothing
-            targets = truth * (1 - smoothing) + smoothing / logits.shape[-1]
+            smoothing, even = settings.label_smoothing, 1 / logits.shape[-1]
+            if settings.within_category and self._model.task.BY_CATEGORY:
+                own_parts = self._model.own_parts(batch)
+                logits = tf.where(own_parts, logits, _BARRED)
+                even = tf.linalg.normalize(float32(own_parts), 1, -1)[0]
+            targets = truth * (1 - smoothing) + smoothing * even
             errors = -tf.reduce_sum(targets * tf.nn.log_softmax(logits), -1)
             task = tf.reduce_sum(errors * tf.reduce_sum(truth * self._class_weights, -1)) / labelled
             # Replicas that wait for each other's batch statistics share Keras 3's list of losses.

@@ -204,6 +204,21 @@ def test_an_epoch_has_each_shape_once():
     assert sorted([*found[0]["labels"], *found[1]["labels"]]) == list(range(6))
 
 
+def test_balance_draws_small_categories_more_often():
+    shapes = [dataclasses.replace(tiny.terrace(0, 10), category=int(n < 4)) for n in range(68)]
+    sampler, rng = WholeShapes(8, balance=0.5).make_sampler(shapes, 2), np.random.default_rng(0)
+    drawn = [cut(rng).cloud.category for _ in range(50) for cut in sampler.epoch(rng)]
+    assert len(drawn) == 50 * 68 and np.mean(drawn) == pytest.approx(2 / (2 + 8), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("size", "per_point", "draws"), [(50, True, 3), (8, True, 1), (50, False, 1)]
+)
+def test_parts_are_drawn_again_only_if_a_draw_leaves_points_out(size, per_point, draws):
+    cover = WholeShapes(8, test_draws=3).make_cover(tiny.terrace(0, size), per_point)
+    assert len(list(cover.cuts())) == draws
+
+
 @QUICK
 @given(clouds())
 def test_tiles_label_each_point_once_and_keep_their_halo(tmp_path_factory, cloud):

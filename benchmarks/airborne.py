@@ -42,7 +42,11 @@ Tool = Callable[[laspy.LasData], np.ndarray]
 def read(folder: Path) -> list[laspy.LasData]:
     if not (files := sorted(folder.glob("*.[lL][aA][sSzZ]"))):
         raise UserError(f"{folder} holds no LAS or LAZ file.")
-    return [laspy.read(path) for path in files]
+    scans = [laspy.read(path) for path in files]
+    for scan in scans:
+        if scan.intensity.max() == 1:  # Copies of the ISPRS samples keep the answer there.
+            scan.intensity[:] = 0
+    return scans
 
 
 def truth(scan: laspy.LasData) -> np.ndarray:

@@ -50,6 +50,18 @@ def test_it_labels_bare_coordinates_at_any_density(model, density):
     assert min(ground, building) > 0.95 and trees > 0.75
 
 
+def test_fields_that_a_converter_filled_in_are_not_believed(model):
+    scan = village(side=40)
+    xyz, ones, flag = scan["xyz"], np.ones(len(scan["ids"]), int), (scan["ids"] != 2).astype(int)
+    bare = model.predict_with_confidence(xyz)[1]
+    for given, is_used in (
+        ({"intensity": flag}, False),
+        ({"return_number": ones, "number_of_returns": ones}, False),
+        ({"return_number": ones, "number_of_returns": ones + flag}, True),
+    ):
+        assert (model.predict_with_confidence(xyz, **given)[1] != bare).any() == is_used
+
+
 def test_adjacent_files_are_labelled_as_the_whole_is(model, pointmtl, monkeypatch, tmp_path):
     monkeypatch.setattr(labelling, "_load", lambda *_: model)
     scan = village()

@@ -99,16 +99,13 @@ def test_relief_changes_only_heights_and_intensity_loses_its_scale():
     assert not np.any(prepare(raw | {"intensity": 0 * values}, inputs, Augmentation())["features"])
 
 
-def test_quarter_turns_keep_the_axes_and_blur_follows_the_spacing():
+def test_blur_follows_the_spacing_and_is_mostly_slight():
     xyz = RNG.random((200, 400, 3), np.float32) * np.float32([20, 20, 1])
     raw = {"xyz": xyz, "seed": np.arange(200), "augment": np.ones(200, bool)}
-    plain, turned, blurred = (
-        prepare(raw, Inputs((), "centered"), Augmentation(**changes))["xyz"].numpy()
-        for changes in ({}, {"quarter_turns": True}, {"blur": 0.3})
+    plain, blurred = (
+        prepare(raw, Inputs((), "centered"), Augmentation(blur=blur))["xyz"] for blur in (0, 0.3)
     )
-    factors = (turned[:, 0, :2] @ [1, 1j]) / (plain[:, 0, :2] @ [1, 1j])
-    assert set(factors.round(3)) == {1, 1j, -1, -1j}
-    noise = (blurred - plain).std(axis=1)
+    noise = np.std(blurred - plain, axis=1)
     assert noise[:, 0].max() == pytest.approx(0.3, rel=0.2) and np.median(noise[:, 0]) < 0.1
     assert noise[:, 2].mean() == pytest.approx(noise[:, 0].mean() / 3, rel=0.05)
 

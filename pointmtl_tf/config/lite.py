@@ -52,8 +52,7 @@ class LiteSettings(NetworkSettings):
         if task == "part":
             return changes | {"balance": 0.25, "within_category": True, "test_draws": 4}
         if task == "shape":
-            turns = {"quarter_turns": True, "mirror": True}
-            return changes | turns | {"balance": 0.25, "scale": (0.8, 1.25), "shift": 0.02}
+            return changes | {"balance": 0.25, "scale": (0.8, 1.25), "shift": 0.02}
         noises = {"scale": (0.8, 1.2), "jitter": 0.05, "jitter_clip": 0.2}
         norms = {"batch_size": 2, "bn_momentum": 0.98, "frozen_bn": 0.25}
         loss = {"label_smoothing": 0.1, "class_weights": "cube_root"}
@@ -62,7 +61,7 @@ class LiteSettings(NetworkSettings):
     def for_own_data(self, data: Manifest) -> Changes:
         length: Changes = {"min_steps": 2000, "most_minutes": 15}
         if data.task != "scene":
-            return length | {"mirror": False}  # A user's classes may be left and right.
+            return length
         outdoors = _OUTDOORS if _is_outdoors(data) else {}
         cell = data.grid or round(_cell(data) * (_WIDER if outdoors else 1), 4)
         sizes = {"unit": cell, "cell_size": cell, "jitter": 0.05}

@@ -50,7 +50,6 @@ class Augmentation(Settings):
 
     augment_share: float = setting(1.0, "Share of samples that are augmented.", 0, 1)
     rotate: bool = setting(False, "Rotate by any angle about z.")
-    quarter_turns: bool = setting(False, "Rotate by a multiple of 90 degrees about z.")
     tilt: float = setting(0.0, "Deviation of a small rotation about each axis, in radians.", 0, 1)
     relief: float = setting(
         0.0, "Typical slope of the random terrain that a scene is laid on.", 0, 2

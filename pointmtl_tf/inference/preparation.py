@@ -86,8 +86,7 @@ def _augmented(values: Tensors, inputs: Inputs, changes: Augmentation, seeds: tf
     """The arrays that `changes` alters."""
     draws = noise.uniform(noise.fork(seeds, 0), 1, 9)
     angle, flip, drop, scale, shift = tf.split(draws, [1, 1, 1, 3, 3], -1)
-    angle = angle if changes.rotate else tf.floor(4 * angle) / 4
-    turns = [(2, 2 * math.pi * angle)] if changes.rotate or changes.quarter_turns else []
+    turns = [(2, 2 * math.pi * angle)] if changes.rotate else []
     if changes.tilt:
         tilts = tf.clip_by_value(noise.normal(noise.fork(seeds, 1), 1, 3), -3, 3) * changes.tilt
         turns += enumerate(tf.split(tilts, 3, -1))

@@ -72,7 +72,7 @@ def seconds(command: str, folder: Path) -> float:
 def main() -> None:
     columns = {}
     for write, unit in ((on_scans, "points"), (on_shapes, "shapes")):
-        for size in map(int, FLAGS[unit].value):
+        for size in map(int, getattr(FLAGS, unit)):
             with tempfile.TemporaryDirectory() as name:
                 commands = write(Path(name), size).items()
                 columns[f"{size:,} {unit}"] = {k: seconds(v, Path(name)) for k, v in commands}

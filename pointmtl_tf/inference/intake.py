@@ -126,7 +126,7 @@ class Intake:
 def _is_filler(cloud: Cloud, field: str, trained: np.ndarray) -> bool:
     """Whether, unlike in training, every pulse has one echo, or intensity is a mere flag."""
     if field == "returns":
-        return trained[:, 1].any() and cloud.extras["number_of_returns"].max() < 2
+        return bool(trained[:, 1].any() and cloud.extras["number_of_returns"].max() < 2)
     if field == "intensity" and len(np.unique(trained)) > 2:
         values = cloud.point_arrays()[field]
         return bool(np.isin(values, (values.min(), values.max())).all())

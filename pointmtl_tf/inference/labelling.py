@@ -188,7 +188,7 @@ def _neighbours(
         for output in outputs.values():  # One that cannot be written fails alone, in its turn.
             with contextlib.suppress(OSError):
                 folder = folder or stack.enter_context(files.scratch(output.parent))
-        yield folder and Neighbours([*outputs], read, halo, folder)
+        yield Neighbours([*outputs], read, halo, folder) if folder else None
 
 
 def _seen(

@@ -124,4 +124,9 @@ class Lamb:
         self._optimizer.apply_gradients(list(zip(shares, self._weights, strict=True)))
 
 
-KINDS = {"adam": Adam, "adamw": Adam, "muon": Muon, "lamb": Lamb}
+KINDS: dict[str, type[Adam | Muon | Lamb]] = {
+    "adam": Adam,
+    "adamw": Adam,
+    "muon": Muon,
+    "lamb": Lamb,
+}

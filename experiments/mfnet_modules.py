@@ -14,7 +14,7 @@ TABLES = (
         "modelnet40",
         {"mAcc": "macc", "OA": "oa"},
         rows=(
-            Row("Base Model", BASE.replace(**recipes.GAPNET), "GAPNet"),
+            Row("Base Model", recipes.gapnet(BASE), "GAPNet"),
             Row(
                 "Step 1", BASE.replace(rbf=False, spp=False, senet=False), "With coordinate channel"
             ),
@@ -23,7 +23,10 @@ TABLES = (
             Row("Step 4", BASE, "With SENet"),
         ),
         ablation=True,
-        notes=("The paper's text credits SENet with the 0.4 OA that its table gives to SPP.",),
+        notes=(
+            "The paper's text credits SENet with the 0.4 OA that its table gives to SPP.",
+            "Step 1 swaps in the paper's whole layer, whose two scores are not rectified.",
+        ),
     ),
 )
 

@@ -23,7 +23,7 @@ TABLES = (
         COLUMNS,
         rows=(
             Row("MFNet", recipes.MFNET_MODELNET40),
-            Row("GAPNet", recipes.MFNET_MODELNET40.replace(**recipes.GAPNET)),
+            Row("GAPNet", recipes.gapnet(recipes.MFNET_MODELNET40)),
         ),
     ),
 )

@@ -23,7 +23,7 @@ TABLES = (
         {"OA": "oa", "mIoU": "miou"},
         rows=(
             Row("MFNet-S", recipes.MFNET_S3DIS),
-            Row("GAPNet*", recipes.MFNET_S3DIS.replace(**recipes.GAPNET)),
+            Row("GAPNet*", recipes.gapnet(recipes.MFNET_S3DIS)),
         ),
         notes=(
             "The printed header has chair before table and bookcase before sofa, but most rows "

@@ -14,7 +14,7 @@ TABLES = (
         {"OA": "oa", "mIoU": "miou"},
         rows=(
             Row("MFNet-S", recipes.MFNET_SEMANTIC3D),
-            Row("GAPNet*", recipes.MFNET_SEMANTIC3D.replace(**recipes.GAPNET)),
+            Row("GAPNet*", recipes.gapnet(recipes.MFNET_SEMANTIC3D)),
         ),
         notes=(
             HIDDEN_TEST,

@@ -22,7 +22,7 @@ TABLES = (
         {"mAcc": "class_miou", "mIoU": "miou"},
         rows=(
             Row("MFNet", recipes.MFNET_SHAPENET),
-            Row("GAPNet", recipes.MFNET_SHAPENET.replace(**recipes.GAPNET)),
+            Row("GAPNet", recipes.gapnet(recipes.MFNET_SHAPENET)),
         ),
         notes=("The column headed mAcc holds class mIoU, so ours is class mIoU too.",),
     ),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import itertools
 import json
 import os
 import socket
@@ -13,10 +14,12 @@ from pointmtl_tf import recipes, records
 from pointmtl_tf.config import Training
 from pointmtl_tf.data.cloud import Manifest
 from pointmtl_tf.errors import UserError
+from pointmtl_tf.inference.preparation import prepare
 from pointmtl_tf.recipes import variants
 from pointmtl_tf.recipes.choice import Choice, resolve
 from pointmtl_tf.records import checkpoints
-from pointmtl_tf.training import optimizers, schedules
+from pointmtl_tf.sampling.batches import training_batches
+from pointmtl_tf.training import loop, optimizers, schedules
 from pointmtl_tf.training.loop import Trainer
 from pointmtl_tf.training.step import Step
 from tests import tiny
@@ -115,6 +118,22 @@ def test_a_time_budget_ends_with_the_whole_schedule(tmp_path, recipe, dataset):
     assert history["curve"][-1]["learning_rate"] < recipe.training.learning_rate / 4
 
 
+def test_batch_norm_ends_with_the_mean_over_fresh_batches(tmp_path, monkeypatch, recipe, dataset):
+    monkeypatch.setattr(loop, "_STEPS_PER_SETTLING_STEP", 2)
+    monkeypatch.setattr(loop, "_FEWEST_SETTLING_STEPS", 1)
+    run = train(tmp_path, recipe, dataset)
+    final, last = records.read_arrays(run.weights), checkpoints.load_newest(run.checkpoints)[1]
+    for name in (name for name in final if "moving" not in name):
+        np.testing.assert_array_equal(final[name], last[f"average/{name}"])
+    sampler = recipe.sampling.make_sampler(dataset.clouds("train"), 2)
+    batches = itertools.islice(training_batches(sampler, recipe, "scene", 6, slice(None)), 3)
+    features = [prepare(raw, recipe.inputs, recipe.augmentation)["features"] for raw in batches]
+    stem = np.array(features) @ final["stem/linear/kernel"]
+    np.testing.assert_allclose(final["stem/norm/moving_mean"], stem.mean((0, 1, 2)), atol=1e-5)
+    variance = stem.var((1, 2)).mean(0)
+    np.testing.assert_allclose(final["stem/norm/moving_variance"], variance, atol=1e-5)
+
+
 def test_adam_is_keras_adam_with_the_epsilon_of_tf1():
     import keras
     import tensorflow as tf
@@ -147,7 +166,7 @@ def test_muon_moves_a_kernel_by_its_gradients_polar_factor(shape):
 def test_the_papers_schedules_count_samples():
     settings = Training(batch_size=8)
     rate = schedules.Schedule(settings, 10**6)
-    steps = (0, 37_499, 37_500, 75_000, 10**6)
+    steps = (0, 37_499, 37_500, 75_000, 10**6 - 1)
     assert [float(rate(step)) for step in steps] == pytest.approx([1e-3, 1e-3, 5e-4, 2.5e-4, 1e-5])
     momenta = [float(rate.bn_momentum(step)) for step in steps]
     assert momenta == pytest.approx([0.5, 0.5, 0.75, 0.875, 0.99])

@@ -29,6 +29,12 @@ def holding_out(recipe: Recipe, area: str) -> Recipe:
     return recipe.replace(train_splits=tuple(a for a in AREAS if a != area), test_splits=(area,))
 
 
+def gapnet(recipe: Recipe) -> Recipe:
+    """The baseline of one of MFNet's recipes. On parts, GAPNet's code has sizes of its own."""
+    sizes = {"num_heads": 4, "num_neighbors": 30, "edge_widths": (16, 128)}
+    return recipe.replace(**GAPNET, **(sizes if recipe.model == MFNET_SHAPENET.model else {}))
+
+
 POINTMTL_S3DIS = holding_out(
     Recipe(
         "paper",

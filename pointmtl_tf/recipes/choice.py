@@ -102,4 +102,4 @@ def _start(model: str, data: Manifest) -> tuple[Recipe, bool]:
     recipe = known or recipes.PAPER[tasks.named(data.task).BENCHMARK, paper]
     if named:
         recipe = variants.with_network(recipe, model, data.task)
-    return recipe.replace(**recipes.GAPNET) if model == "gapnet" else recipe, known is not None
+    return recipes.gapnet(recipe) if model == "gapnet" else recipe, known is not None

@@ -33,6 +33,7 @@ from pointmtl_tf.training.step import TERMS, Step
 
 _LOG_POINTS = 500
 _MOST_STEPS_PER_CALL = 50
+_FEWEST_SETTLING_STEPS, _MOST_SETTLING_STEPS, _STEPS_PER_SETTLING_STEP = 20, 200, 50
 _POINTS_PER_CALL = 2_000_000
 _POINTS_WORTH_COMPILING = 2_000_000  # On a CPU it takes up to 15 s, and saves a quarter of a step.
 
@@ -123,11 +124,21 @@ class Trainer:
                         f"command resumes. Until then, --run_dir={self._run.path} serves predict, "
                         "evaluate and export as it is."
                     )
+        if self._average:
+            weights.assign(self._model.weights, self._average, self._run.checkpoints)
+        self._settle_norms()
         if self._writer:
             records.write_json(self._run.history, self._history())
-            records.write_arrays(
-                self._run.weights, self._average or self._finite(self._model.weights)
-            )
+            records.write_arrays(self._run.weights, self._finite(self._model.weights))
+
+    def _settle_norms(self) -> None:
+        """Measures batch norm's statistics afresh, for the final weights; see `Schedule`."""
+        count = min(_MOST_SETTLING_STEPS, self._total // _STEPS_PER_SETTLING_STEP)
+        if count < _FEWEST_SETTLING_STEPS or self._settings.frozen_bn:
+            return
+        with self._naming_lost_hosts(), self._batches() as batches:
+            for done in range(0, count, self._call_steps):
+                self.run_steps(batches, min(self._call_steps, count - done))
 
     @property
     def _total(self) -> int:

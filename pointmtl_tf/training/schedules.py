@@ -15,6 +15,8 @@ WARM_UP = 0.02
 class Schedule(keras.optimizers.schedules.LearningRateSchedule):
     """What changes during a run. Calling it with a step gives the learning rate.
 
+    Past the end the rate is 0, and batch norm's statistics become the mean over those further steps.
+
     Args:
         settings: The recipe's training section.
         planned_steps: The length of the run by its epochs or its `max_steps`.
@@ -30,6 +32,20 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
         self.total_steps = tf.Variable(float(planned_steps), trainable=False)
 
     def __call__(self, step: Any) -> tf.Tensor:
+        return tf.where(self._past_end(step) < 0, self._rate(step), 0.0)
+
+    def bn_momentum(self, step: Any) -> tf.Tensor:
+        """The share of its moving statistics that batch norm keeps at `step`."""
+        momentum, extra = self._settings.bn_momentum, self._past_end(step)
+        if period := self._settings.bn_ramp_samples:
+            momentum = tf.minimum(1 - 0.5 * tf.pow(0.5, self._periods(step, period)), momentum)
+        return tf.where(extra < 0, momentum, extra / (tf.abs(extra) + 1))
+
+    def share_done(self, step: Any) -> tf.Tensor:
+        """How far through the run the middle of this update is, from 0 to 1."""
+        return tf.minimum((tf.cast(step, tf.float32) + 0.5) / self.total_steps, 1.0)
+
+    def _rate(self, step: Any) -> tf.Tensor:
         """A staircase over samples, as in TF1, or a cosine with a short warm-up."""
         settings = self._settings
         top, floor = settings.learning_rate, min(settings.learning_rate, settings.min_learning_rate)
@@ -40,17 +56,8 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
         rate = floor + (top - floor) * (1 + tf.cos(math.pi * done)) / 2
         return rate * tf.minimum(done / WARM_UP, 1.0)
 
-    def bn_momentum(self, step: Any) -> tf.Tensor:
-        """The share of its moving statistics that batch norm keeps at `step`."""
-        settings = self._settings
-        if not settings.bn_ramp_samples:
-            return tf.constant(settings.bn_momentum, tf.float32)
-        halvings = self._periods(step, settings.bn_ramp_samples)
-        return tf.minimum(1 - 0.5 * tf.pow(0.5, halvings), settings.bn_momentum)
-
-    def share_done(self, step: Any) -> tf.Tensor:
-        """How far through the run the middle of this update is, from 0 to 1."""
-        return tf.minimum((tf.cast(step, tf.float32) + 0.5) / self.total_steps, 1.0)
+    def _past_end(self, step: Any) -> tf.Tensor:
+        return tf.cast(step, tf.float32) - self.total_steps
 
     def _periods(self, step: Any, period: int) -> tf.Tensor:
         if self._settings.minutes:

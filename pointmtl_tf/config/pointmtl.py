@@ -60,6 +60,7 @@ class PointMTLConfig(PaperNetwork):
     def notes(self) -> list[str]:
         found = [
             "Layer widths, ELU and batch norm follow GACNet; the paper gives none.",
+            "An MTL unit is added to a layer that pools features and offsets by maximum.",
             "Attention (Eq. 4) is a softmax over neighbours for each channel.",
         ]
         if not self.num_transforms:

@@ -108,6 +108,11 @@ class Sampling(Settings):
         return self.num_points
 
     @property
+    def crops_of_object(self) -> int | None:
+        """The most crops that a plain pass makes of one cloud, if there is such a bound."""
+        return None
+
+    @property
     def votes(self) -> int:
         """Augmented passes whose vote is reported beside the plain pass."""
         return 0

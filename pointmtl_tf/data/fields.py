@@ -27,6 +27,7 @@ class Field:
         droppable: Training may set it to 0, which then means that a scan lacks it.
         dropped_with: Training drops it whenever it drops that field, and only then.
         automatic: It is used on users' data that has it, unless `--features` says otherwise.
+        is_filler: Whether values of it look like what a converter writes where it has none.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Field:
     droppable: bool = False
     dropped_with: str = ""
     automatic: bool = False
+    is_filler: Callable[[np.ndarray], bool] = lambda values: False
 
     @property
     def drop_group(self) -> str:
@@ -59,14 +61,23 @@ def _returns(cloud: Cloud) -> np.ndarray:
     return (np.hstack([number >= count, count > 1, number <= 1]) & (count > 0)).astype(np.uint8)
 
 
+def _is_flag(values: np.ndarray) -> bool:
+    return bool(np.isin(values, (values.min(), values.max())).all())
+
+
+def _are_all_single(returns: np.ndarray) -> bool:
+    return not returns[:, 1].any()
+
+
+_ECHO = ("return_number", "number_of_returns")
 _ROWS = (
     Field("xyz", 3, positional=True),
     Field("height", positional=True),
     Field("rgb", 3, "u1", divisor=255, droppable=True, automatic=True),
-    Field("intensity", ranged=True, droppable=True, automatic=True),
+    Field("intensity", ranged=True, droppable=True, automatic=True, is_filler=_is_flag),
     Field("normals", 3, direction=True, droppable=True, dropped_with="rgb", automatic=True),
     Field("shape_values", 6, "<f2", make=lambda cloud: geometry.shape_values(cloud.xyz)),
-    Field("returns", 3, "u1", _returns, ("return_number", "number_of_returns"), droppable=True),
+    Field("returns", 3, "u1", _returns, _ECHO, droppable=True, is_filler=_are_all_single),
 )
 TABLE = {row.name: row for row in _ROWS}
 _RESERVED = {

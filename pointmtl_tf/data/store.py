@@ -98,8 +98,8 @@ class Dataset:
         return [self._cloud(name) for split in splits for name in self._names(split)]
 
     def _names(self, split: str) -> Sequence[str]:
-        known, (whole, _, part) = self.manifest.splits, split.rpartition(":")
-        if whole in known and part in ("fifth", "rest"):
+        known, (whole, part) = self.manifest.splits, _whole_and_part(split)
+        if whole in known and part:
             return [n for i, n in enumerate(known[whole]) if (i % 5 == 4) == (part == "fifth")]
         if split not in known:
             raise UserError(f"{self.path} has no split {split!r}; it has {', '.join(known)}.")
@@ -170,6 +170,17 @@ def adopt(path: Path) -> None:
 def is_prepared(path: Path) -> bool:
     """Whether a folder holds prepared data, of any format."""
     return _read_manifest(path) is not None
+
+
+def overlap(first: str, second: str) -> bool:
+    """Whether two names that `Dataset.clouds` takes are one split, or a split and a part of it."""
+    (whole, part), (other, other_part) = map(_whole_and_part, (first, second))
+    return whole == other and (part == other_part or not (part and other_part))
+
+
+def _whole_and_part(split: str) -> tuple[str, str]:
+    whole, _, part = split.rpartition(":")
+    return (whole, part) if part in ("fifth", "rest") and whole else (split, "")
 
 
 class Writer:

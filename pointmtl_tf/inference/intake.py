@@ -67,7 +67,8 @@ class Intake:
             return self._without(cloud, field, trained)
         if trained is None or len(cloud) < profile.FEWEST_POINTS:
             return None
-        if field in self._card.recipe.optional_fields and _is_filler(cloud, field, trained):
+        expected = field in self._card.recipe.optional_fields and not row.is_filler(trained)
+        if expected and row.is_filler(fields.completed(cloud, [field]).point_arrays()[field]):
             return self._without(cloud, field, trained)
         if not (judge or row.ranged):
             return None
@@ -121,16 +122,6 @@ class Intake:
         if evidence:
             _say("%s is unlike the training data: %s.", cloud.name, evidence)
         return bool(evidence)
-
-
-def _is_filler(cloud: Cloud, field: str, trained: np.ndarray) -> bool:
-    """Whether, unlike in training, every pulse has one echo, or intensity is a mere flag."""
-    if field == "returns":
-        return bool(trained[:, 1].any() and cloud.extras["number_of_returns"].max() < 2)
-    if field == "intensity" and len(np.unique(trained)) > 2:
-        values = cloud.point_arrays()[field]
-        return bool(np.isin(values, (values.min(), values.max())).all())
-    return False
 
 
 def _filled(value: np.ndarray, cloud: Cloud) -> np.ndarray:

@@ -38,22 +38,28 @@ class Predictor:
     """Runs a model over clouds in batches of one fixed shape, so that it compiles once.
 
     A cloud's result does not depend on the other clouds or on the batch size.
+
+    Args:
+        model: What labels a crop.
+        options: How to execute.
+        singly: Clouds come one to a call, so a batch need hold no more than the crops of one.
     """
 
-    def __init__(self, model: CropModel, options: Options) -> None:
+    def __init__(self, model: CropModel, options: Options, singly: bool = False) -> None:
         self.model = model
         recipe = model.recipe
         larger = max(1, recipe.test_points // recipe.sampling.num_points)
-        self.batch_size = max(1, recipe.training.part_size // larger)
+        fitting = max(1, recipe.training.part_size // larger)
+        self.batch_size = min(fitting, (singly and recipe.sampling.crops_of_object) or fitting)
         self.forward = tf.function(
             model.probabilities, jit_compile=runtime.jit_compile(options), autograph=False
         )
 
     @classmethod
-    def load(cls, run: records.Run, options: Options) -> "Predictor":
+    def load(cls, run: records.Run, options: Options, singly: bool = False) -> "Predictor":
         """The predictor of a run."""
         runtime.start(options)
-        return cls(CropModel.load(run), options)
+        return cls(CropModel.load(run), options, singly)
 
     def label(
         self,

@@ -40,9 +40,8 @@ class TrainedModel:
         )
         self.card = card = dataclasses.replace(run.card, recipe=recipe)
         self._run, self._task = run, tasks.named(card.data.task)
-        self._predictor = Predictor.load(records.Run(run.path, card), options or Options())
-        if self._task.OBJECTS:  # They come one at a time, so a batch would be all padding.
-            self._predictor.batch_size = 1
+        own = records.Run(run.path, card)
+        self._predictor = Predictor.load(own, options or Options(), singly=True)
         self.profile = run.read_profile()
         self.task = card.data.task
         self.classes = dict(zip(card.data.ids, card.data.classes, strict=True))

@@ -1,13 +1,14 @@
 """PointMTL for scenes, parts and shapes."""
 
 import functools
+import math
 
 import numpy as np
 import tensorflow as tf
 
 from pointmtl_tf import ops
 from pointmtl_tf.config import PointMTLConfig
-from pointmtl_tf.layers import FC, MLP, Head, MTLUnit, noise
+from pointmtl_tf.layers import FC, MLP, Head, LocalMax, MTLUnit, noise
 from pointmtl_tf.layers.base import serializable
 from pointmtl_tf.layers.gather import append_to_points, rows_at
 from pointmtl_tf.models.network import Network, View
@@ -22,8 +23,9 @@ DECODER_WIDTHS = {
 
 @serializable
 class PointMTL(Network):
-    """A pyramid of MTL units (Fig. 3), then a decoder or, for shapes, pooling of every level.
+    """A pyramid of encoding layers (Fig. 3), then a decoder or, for shapes, pooling of each level.
 
+    An encoding layer pools each centre's neighbours by maximum, and has an MTL unit added to it.
     In training, `losses` holds the SIC term of Eq. 15. See `Network` for the arguments.
     """
 
@@ -52,6 +54,7 @@ class PointMTL(Network):
             )
             for level, size in enumerate(config.level_sizes)
         ]
+        self.pools = [LocalMax(config.scaled(w[-1])[0]) for w in ENCODER_WIDTHS[-levels:]]
         if self.task == "shape":
             self.head = Head(config.scaled(512, 256), (0.5, 0.5), self.num_classes)
         else:
@@ -67,7 +70,8 @@ class PointMTL(Network):
         skip = append_to_points(x, self.one_hot_category(inputs)) if self.task == "part" else x
         pyramid = [(skip, points)]
         for level, unit in enumerate(self.units, 1):
-            x, points = unit(x, points, seeds=noise.fork(seeds, level), training=training)
+            learned, centers = unit(x, points, seeds=noise.fork(seeds, level), training=training)
+            x, points = learned + self._pool(level - 1, x, points, centers, training), centers
             pyramid.append((x, points))
         if self.task == "shape":
             x = tf.concat([tf.reduce_max(features, 1) for features, _ in pyramid[1:]], -1)
@@ -76,6 +80,16 @@ class PointMTL(Network):
                 upsample = functools.partial(ops.interpolate, points, queries=finer)
                 x, points = stage([x, skip], training=training, upsample=upsample), finer
         return self.head(x, seeds=noise.fork(seeds, 0), training=training)
+
+    def _pool(
+        self, level: int, x: tf.Tensor, points: tf.Tensor, centers: tf.Tensor, training: bool | None
+    ) -> tf.Tensor:
+        """The layer's own maximum. Its offsets are scaled to be about as large as its features."""
+        sizes = self.settings.level_sizes
+        scale = math.sqrt(sizes[level - 1] if level else 4 * sizes[0]) / 4
+        graph = ops.knn(points, centers, self.settings.num_neighbors).indices
+        pooled = self.pools[level](x, points * scale, graph, centers * scale, training=training)
+        return tf.nn.elu(pooled)
 
     def views(self, inputs: dict[str, tf.Tensor]) -> list[View]:
         """The first unit's transformed clouds, one centre's neighbours in each, and the gates."""

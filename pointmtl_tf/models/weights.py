@@ -18,6 +18,8 @@ _RENAMED = (
     (rf"{_GAP_LAYER}/own/", r"\1/point_code/"),
     (rf"{_GAP_LAYER}/own_score/", r"\1/point_score/"),
 )
+# Their PointMTL had no pooling beside its units.
+_OF_POINTMTL, _POOL = r"(\w+/)?units/0/encoder/edge_kernel", r"(\w+/)?pools/\d+/.*"
 
 
 def walk(node: Any, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -73,20 +75,30 @@ def read_values(variables: Mapping[str, Any]) -> Arrays:
     return {name: np.array(variable.numpy()) for name, variable in variables.items()}
 
 
-def migrated(arrays: Arrays) -> Arrays:
-    """Weights or a checkpoint of any release, under today's paths."""
+def migrated(arrays: Arrays, variables: Mapping[str, Any]) -> Arrays:
+    """Weights or a checkpoint of any release, as today's `variables` take them.
+
+    A layer that has been added since keeps its initial values, at a gain of 0.
+    """
 
     def renamed(name: str) -> str:
         for old, new in _RENAMED:
             name = re.sub(old, new, name)
         return name
 
-    return {renamed(name): array for name, array in arrays.items()}
+    def matching(pattern: str, names: Iterable[str]) -> list[str]:
+        return [name for name in names if re.fullmatch(pattern, name)]
+
+    arrays = {renamed(name): array for name, array in arrays.items()}
+    if matching(_OF_POINTMTL, arrays) and not matching(_POOL, arrays):
+        added = read_values({name: variables[name] for name in matching(_POOL, variables)})
+        arrays |= {name: own * (not name.endswith("/gamma")) for name, own in added.items()}
+    return arrays
 
 
 def assign(variables: Mapping[str, Any], arrays: Arrays, source: Path) -> None:
     """Sets every variable, after checking that the names and shapes match one for one."""
-    arrays = migrated(arrays)
+    arrays = migrated(arrays, variables)
     for name in sorted(variables.keys() | arrays.keys()):
         wanted = tuple(variables[name].shape) if name in variables else "no such weight"
         stored = arrays[name].shape if name in arrays else "nothing"

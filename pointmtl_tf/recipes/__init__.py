@@ -39,7 +39,7 @@ POINTMTL_S3DIS = holding_out(
     Recipe(
         "paper",
         PointMTLConfig(),
-        Columns(),
+        Columns(test_overlap=2),
         Inputs(("height", "rgb", "shape_values"), "floor"),
         Augmentation(rotate=True),
         Training(epochs=50),

@@ -13,7 +13,7 @@ import pointmtl_tf.sampling  # noqa: F401  It registers the kinds that a card ma
 from pointmtl_tf.config import NamedNetwork, Recipe, Sampling, catalogue
 from pointmtl_tf.data import fields, profile, tasks
 from pointmtl_tf.data.cloud import Manifest
-from pointmtl_tf.data.store import Dataset
+from pointmtl_tf.data.store import Dataset, overlap
 from pointmtl_tf.errors import UserError
 from pointmtl_tf.records.formats import FORMAT, read_json, write_json
 
@@ -139,11 +139,9 @@ def as_name(text: str) -> str:
 def _check_fit(recipe: Recipe, dataset: Dataset) -> None:
     data, available = dataset.manifest, fields.available(dataset.fields - {"projection"})
     recipe.check_sizes()
-    for whole, part in (
-        sorted(p) for p in itertools.product(recipe.train_splits, recipe.test_splits)
-    ):
-        if part in (whole, f"{whole}:fifth", f"{whole}:rest"):
-            raise UserError(f"{part} cannot serve to both train and test.")
+    for pair in itertools.product(recipe.train_splits, recipe.test_splits):
+        if overlap(*pair):
+            raise UserError(f"{max(pair)} cannot serve to both train and test.")
     if len(data.classes) < 2:
         raise UserError(
             f"Training needs at least two classes, and the data has only {data.classes[0]}."

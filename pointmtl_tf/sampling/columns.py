@@ -61,7 +61,7 @@ class Columns(Sampling):
         return {"block_size": 2.5, "num_points": 16384}
 
     def for_own_data(self, data: Manifest) -> Changes:
-        return {"block_size": data.block_size or 1.0, "num_points": 4096}
+        return {"block_size": data.block_size or 1.0, "num_points": 4096, "test_overlap": 1}
 
     def for_sample(self) -> Changes:
         return {"num_points": 512, "test_passes": min(1, self.test_passes)}

@@ -56,6 +56,10 @@ class WholeShapes(Sampling):
         return self.test_points or self.num_points
 
     @property
+    def crops_of_object(self) -> int | None:
+        return self.test_draws
+
+    @property
     def votes(self) -> int:
         return self.test_votes
 
@@ -88,17 +92,17 @@ class ShapeSampler:
 
 
 class ShapeCover(Cover):
-    """One crop for each vote; the points that a crop leaves out are interpolated."""
+    """One crop for each vote or draw; the points that a crop leaves out are interpolated."""
 
     def __init__(
         self, settings: WholeShapes, cloud: Cloud, per_point: bool, votes: int = 1
     ) -> None:
         several = per_point and len(cloud) > settings.points_in_test
-        self._settings, self._votes = settings, max(votes, settings.test_draws if several else 1)
-        super().__init__(cloud, len(cloud) if per_point else 1, overlapping=self._votes > 1)
+        self._settings, self._passes = settings, max(votes, settings.test_draws if several else 1)
+        super().__init__(cloud, len(cloud) if per_point else 1, overlapping=self._passes > 1)
 
     def cuts(self) -> Iterator[Cut]:
-        return iter([self._cut] * self._votes)
+        return iter([self._cut] * self._passes)
 
     def _cut(self, rng: np.random.Generator) -> Crop:
         size, wanted = len(self.cloud), self._settings.points_in_test

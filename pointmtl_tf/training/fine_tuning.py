@@ -13,7 +13,7 @@ from pointmtl_tf.models import weights
 
 def start_from(source: records.Run, model: CropModel) -> None:
     """Copies the weights of `source` that fit, and lists the rest, which keep their new values."""
-    stored = weights.migrated(source.read_weights())
+    stored = weights.migrated(source.read_weights(), model.weights)
     network, old, new = model.network, source.card, model
     changed = {
         network.output_layers(): old.data.classes != new.data.classes,

@@ -48,16 +48,12 @@ class Length:
         """Fits the run to `minutes` all along, or to `most_minutes` once the pace is known."""
         minutes, most, pace = self._settings.minutes, self._settings.most_minutes, journal.pace
         assert pace
-
-        def fitting(minutes: float) -> int:
-            return journal.step + max(1, int((minutes * 60 - journal.seconds) / pace))
-
         if minutes:
-            self.set(fitting(minutes))
+            self.set(_fitting(journal, minutes))
         elif not journal.paced and journal.seconds >= _SECONDS_TO_PACE:
             journal.paced = True
             if most and self._alone:
-                self.set(min(self.total, fitting(most)))
+                self.set(min(self.total, _fitting(journal, most)))
             if not quiet:
                 time_in_all = datetime.timedelta(seconds=round(self.total * pace))
                 print(f"{self.total:,} updates will take about {time_in_all}.", file=sys.stderr)
@@ -65,5 +61,11 @@ class Length:
     def extend(self, journal: Journal) -> None:
         """Goes on from a finished run, whose settings now ask for more."""
         minutes, journal.paced = self._settings.minutes, False
-        wanted = round(minutes * 60 / journal.pace) if minutes and journal.pace else self.total
-        self.set(max(journal.step + 1, wanted))
+        timed = minutes and journal.pace and _fitting(journal, minutes)
+        self.set(int(timed or max(journal.step + 1, self.total)))
+
+
+def _fitting(journal: Journal, minutes: float) -> int:
+    """The length of a run that ends after `minutes` in all, at its pace so far."""
+    assert journal.pace
+    return journal.step + max(1, int((minutes * 60 - journal.seconds) / journal.pace))

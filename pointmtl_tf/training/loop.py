@@ -225,7 +225,7 @@ class Trainer:
             if self._run.card.init_from:
                 start_from(records.open_run(self._run.card.init_from), self._model)
             return
-        path, arrays = newest[0], weights.migrated(newest[1])
+        path, arrays = newest[0], weights.migrated(newest[1], self._step.state)
         self._journal = Journal(**json.loads(arrays.pop("journal").tobytes()))
         averaged = [name for name in arrays if name.startswith("average/")]
         self._average = {name.removeprefix("average/"): arrays.pop(name) for name in averaged}

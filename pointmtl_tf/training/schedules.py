@@ -15,7 +15,7 @@ WARM_UP = 0.02
 class Schedule(keras.optimizers.schedules.LearningRateSchedule):
     """What changes during a run. Calling it with a step gives the learning rate.
 
-    Past the end the rate is 0, and batch norm's statistics become the mean over those further steps.
+    Past the end the rate is 0, and batch norm keeps the mean statistics of those further steps.
 
     Args:
         settings: The recipe's training section.

@@ -24,4 +24,4 @@ def test_old_paths_load(prefix):
 
 def test_other_paths_are_left_alone():
     names = ["step", "own/kernel", "weights/block/attention/own/kernel", *RENAMED.values()]
-    assert list(weights.migrated(dict.fromkeys(names))) == names
+    assert list(weights.migrated(dict.fromkeys(names), {})) == names

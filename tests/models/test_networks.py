@@ -34,9 +34,9 @@ def batch_for(recipe, task):
 @pytest.mark.parametrize(
     ("dataset", "model", "millions"),
     [
-        ("s3dis", "pointmtl", 5.36),
-        ("shapenet_part", "pointmtl", 5.15),
-        ("modelnet40", "pointmtl", 5.29),
+        ("s3dis", "pointmtl", 5.54),
+        ("shapenet_part", "pointmtl", 5.32),
+        ("modelnet40", "pointmtl", 5.46),
         ("modelnet40", "mfnet", 1.95),
         ("shapenet_part", "mfnet", 2.93),
         ("s3dis", "mfnet", 1.53),

@@ -7,7 +7,7 @@ ifdef CUDA_ARCHS
 export POINTMTL_CUDA_ARCHS = $(CUDA_ARCHS)
 endif
 ifneq ($(shell $(PYTHON) -c 'import sys; print(sys.version_info >= (3, 11))'),True)
-$(error pointmtl_tf needs Python 3.11 or later as `$(PYTHON)`; name another with PYTHON=...)
+$(error pointmtl_tf needs Python 3.14, or 3.11 for the M40, as `$(PYTHON)`; name another with PYTHON=...)
 endif
 BOOTSTRAP = $(PYTHON) -m pointmtl_tf.bootstrap --stack=$(STACK)
 RUN := "$(shell $(BOOTSTRAP) python)"

@@ -16,6 +16,8 @@ from pathlib import Path
 from pointmtl_tf import machine
 
 ROOT = Path(__file__).resolve().parent.parent
+# The newest Python for which each stack's TensorFlow is built.
+PYTHONS = {"default": (ROOT / ".python-version").read_text().strip(), "m40": "3.11"}
 _CUDA_12 = (
     *(f"cuda-{name}=12.*" for name in ("nvcc-impl", "nvcc-tools", "cudart-dev", "cudart-static")),
     # CUDA 12's headers clash with GCC 15 and with glibc 2.41. These are older than any system's,
@@ -30,6 +32,8 @@ def interpreter(stack: str) -> Path:
     managed = Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED").exists()
     if stack == "m40":
         return ROOT / ".venv-m40/bin/python"
+    if _is_too_new(stack):
+        return ROOT / f".venv-{PYTHONS[stack]}/bin/python"
     if managed and sys.prefix == sys.base_prefix:
         return ROOT / ".venv/bin/python"
     return Path(sys.executable)
@@ -42,11 +46,13 @@ def make_environment(python: Path, stack: str) -> None:
     if python == Path(sys.executable):
         _run(python, "-m", "ensurepip")
         return
-    base: str | None = sys.executable
-    if stack == "m40" and sys.version_info[:2] != (3, 11):
-        base = shutil.which("python3.11")
+    name = f"python{PYTHONS[stack]}"
+    base = shutil.which(name) if _is_too_new(stack) else sys.executable
     if base is None:
-        sys.exit("Error: the M40 stack needs Python 3.11, and no python3.11 is on PATH.")
+        sys.exit(
+            f"Error: the {stack} stack's TensorFlow is not built for Python after "
+            f"{PYTHONS[stack]}, and no {name} is on PATH."
+        )
     _run(base, "-m", "venv", python.parent.parent)
 
 
@@ -124,6 +130,10 @@ def main() -> None:
         )
         # A failure keeps `make ops && python ...` from reaching the system's interpreter.
         sys.exit(stack == "default")
+
+
+def _is_too_new(stack: str) -> bool:
+    return sys.version_info[:2] > tuple(map(int, PYTHONS[stack].split(".")))
 
 
 def _succeeds(*command: str | Path) -> bool:

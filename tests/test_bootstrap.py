@@ -53,6 +53,18 @@ def test_it_needs_nothing_installed():
     assert subprocess.check_output(command, cwd=bootstrap.ROOT).endswith(b".venv-m40/bin/python\n")
 
 
+def test_a_python_too_new_for_tensorflow_gives_way_to_the_pinned_one(python, tmp_path, monkeypatch):
+    monkeypatch.setitem(bootstrap.PYTHONS, "default", "3.9")
+    monkeypatch.setattr(bootstrap, "ROOT", tmp_path)
+    own = bootstrap.interpreter("default")
+    assert own == tmp_path / ".venv-3.9/bin/python"
+    with pytest.raises(SystemExit, match=r"no python3\.9 is on PATH"):
+        bootstrap.make_environment(own, "default")
+    program(tmp_path / "path/python3.9", 'echo "$@" > request')
+    bootstrap.make_environment(own, "default")
+    assert (tmp_path / "request").read_text() == f"-m venv {own.parent.parent}\n"
+
+
 def test_an_nvcc_on_path_is_used_only_if_it_compiles(python, tmp_path, capsys):
     nvcc = program(tmp_path / "path/nvcc", "exit 0")
     assert bootstrap.cuda_12(python) == str(nvcc)

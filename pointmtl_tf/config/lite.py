@@ -48,15 +48,10 @@ class LiteSettings(NetworkSettings):
         }
 
     def for_modern_recipe(self, task: str) -> Changes:
-        changes = {"optimizer": "muon", "learning_rate": 0.01}
-        if task == "part":
-            return changes | {"balance": 0.25, "within_category": True, "test_draws": 4}
-        if task == "shape":
-            return changes | {"balance": 0.25, "scale": (0.8, 1.25), "shift": 0.02}
+        if task != "scene":
+            return {}
         noises = {"scale": (0.8, 1.2), "jitter": 0.05, "jitter_clip": 0.2}
-        norms = {"batch_size": 2, "bn_momentum": 0.98, "frozen_bn": 0.25}
-        loss = {"label_smoothing": 0.1, "class_weights": "cube_root"}
-        return changes | noises | norms | loss
+        return noises | {"batch_size": 2, "bn_momentum": 0.98, "frozen_bn": 0.25}
 
     def for_own_data(self, data: Manifest) -> Changes:
         length: Changes = {"min_steps": 2000, "most_minutes": 15}

@@ -72,6 +72,9 @@ class MFNetSConfig(MFELSettings):
         (16, 64, 128, 256), "Base width of each level; a level keeps a quarter of its points.", 2
     )
 
+    def for_modern_recipe(self, task: str) -> Changes:
+        return {"features": ("xyz", "rgb", "shape_values")}
+
     def for_own_data(self, data: Manifest) -> Changes:
         return {"num_centers": max(2, len(data.classes))}
 

@@ -62,7 +62,7 @@ class PointNet2(Network):
             return
         self.spread_mlp = MLP(scaled(256, 256), RELU) if self.task == "part" else None
         self.decoder = [MLP(scaled(*widths), RELU) for widths in DECODER[-levels:]]
-        self.head = Head(scaled(128, 128), (0.5, 0.5), self.num_classes, RELU)
+        self.head = Head(scaled(128, 128), (0, 0.5), self.num_classes, RELU)
 
     def input_layers(self) -> tuple[str, ...]:
         return ("encoder/0/stages/0", *self.category_layers())

@@ -9,18 +9,17 @@ from pointmtl_tf.data import fields, tasks
 from pointmtl_tf.data.cloud import Manifest
 from pointmtl_tf.errors import UserError
 
-# For each task: the learning rate, the largest gradient norm, label smoothing, and the least batch.
-_MODERN_TRAINING = {
-    "scene": (1e-2, 10.0, 0.2, 1),
-    "part": (1e-2, 1.0, 0.1, 32),
-    "shape": (3e-3, 1.0, 0.2, 32),
+_MODERN_TRAINING: dict[str, Changes] = {
+    "scene": {"clip_norm": 10.0, "label_smoothing": 0.1, "class_weights": "cube_root"},
+    "part": {"clip_norm": 1.0, "label_smoothing": 0.1, "batch_size": 32, "within_category": True},
+    "shape": {"clip_norm": 1.0, "label_smoothing": 0.2, "batch_size": 32},
 }
 _MODERN_AUGMENTATION = {
     "scene": Augmentation(
         rotate=True, scale=(0.9, 1.1), mirror=True, jitter=0.005, jitter_clip=0.02
     ),
     "part": Augmentation(scale=(0.8, 1.2), scale_each_axis=True, jitter=0.001),
-    "shape": Augmentation(scale=(2 / 3, 1.5), scale_each_axis=True, shift=0.2),
+    "shape": Augmentation(scale=(0.8, 1.25), scale_each_axis=True, shift=0.02),
 }
 _DROPPED = 0.2
 
@@ -45,20 +44,17 @@ def with_network_of(source: Recipe, recipe: Recipe, available: Collection[str]) 
 
 def modern(recipe: Recipe, task: str) -> Recipe:
     """The same network under a training recipe of today, after PointNeXt's."""
-    rate, norm, smoothing, batch = _MODERN_TRAINING[task]
     training = Training(
         epochs=recipe.training.epochs,
-        batch_size=max(batch, recipe.training.batch_size),
-        optimizer="adamw",
-        learning_rate=rate,
+        batch_size=recipe.training.batch_size,
+        optimizer="muon",
+        learning_rate=0.01,
         weight_decay=0.05,
-        clip_norm=norm,
         schedule="cosine",
         bn_momentum=0.9,
         bn_ramp_samples=0,
-        label_smoothing=smoothing,
         average_weights=0.05,
-    )
+    ).changed(**_MODERN_TRAINING[task])
     changes = _MODERN_AUGMENTATION[task].changed(
         drop_features=_DROPPED * bool(recipe.inputs.arrays)
     )

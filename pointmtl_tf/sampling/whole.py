@@ -40,7 +40,7 @@ class WholeShapes(Sampling):
         return f"{passes} on {self.points_in_test:,} points{rest}."
 
     def for_modern_recipe(self, frame: str) -> Changes:
-        return {"test_votes": 10}
+        return {"balance": 0.25, "test_draws": 4, "test_votes": 10}
 
     def for_own_data(self, data: Manifest) -> Changes:
         return {"first_rows": False, "test_points": None}

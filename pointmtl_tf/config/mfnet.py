@@ -22,7 +22,7 @@ class MFELSettings(PaperNetwork):
     """What MFNet and MFNet-S share. With all four modules off, each is its GAPNet baseline."""
 
     PAPER = "mfnet"
-    SIZES = frozenset({"width_multiplier", "level_widths"})
+    SIZES = frozenset({"width_multiplier", "level_widths", "edge_xyz"})
     FRAME: ClassVar[str]
 
     num_heads: int = setting(4, "Attention heads; h in the paper.", 1, 64)
@@ -71,9 +71,10 @@ class MFNetSConfig(MFELSettings):
     level_widths: tuple[int, ...] = setting(
         (16, 64, 128, 256), "Base width of each level; a level keeps a quarter of its points.", 2
     )
+    edge_xyz: bool = setting(False, "Give each edge its offset in xyz, as RandLA-Net does.")
 
     def for_modern_recipe(self, task: str) -> Changes:
-        return {"features": ("xyz", "rgb", "shape_values")}
+        return {"edge_xyz": True, "features": ("height", "rgb", "shape_values")}
 
     def for_own_data(self, data: Manifest) -> Changes:
         return {"num_centers": max(2, len(data.classes))}

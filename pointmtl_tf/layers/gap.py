@@ -150,7 +150,11 @@ class AggregatedGAPLayer(Layer):
         edge_width: `C1`.
         coordinate_width: `C2`. Each head's channel is an MLP of `C2 / 2, C2, C2`, pooled over the
             neighbours by maximum. With 0 this is a plain `GAPLayer`.
-        num_heads, score_relu, style: See `GAPLayer`, which also gives the call arguments.
+        num_heads, score_relu, style: See `GAPLayer`.
+
+    Call arguments:
+        features, graph: See `GAPLayer`.
+        points: `[B, N, 3]`. If given, their differences join those of the features in Eq. 1.
 
     Returns:
         `[B, N, num_heads * (C1 + C2)]`, and the salient edges `[B, N, num_heads * C1]`.
@@ -171,9 +175,14 @@ class AggregatedGAPLayer(Layer):
         self.coordinates = MLP(widths, style, stacked=True) if coordinate_width else None
 
     def call(
-        self, features: tf.Tensor, graph: tf.Tensor, training: bool | None = None
+        self,
+        features: tf.Tensor,
+        graph: tf.Tensor,
+        training: bool | None = None,
+        points: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        attended, salient = self.attention(features, graph, training=training)
+        ends = features if points is None else tf.concat([float32(features), float32(points)], -1)
+        attended, salient = self.attention(ends, graph, training=training)
         if self.coordinates is None:
             return attended, salient
         heads = repeat_branches(features, self.attention.num_heads)

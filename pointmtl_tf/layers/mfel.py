@@ -26,6 +26,7 @@ class MFEL(Layer):
     Call arguments:
         features: `[B, N, C]`.
         graph: `[B, N, K]` neighbour indices, such as `ops.knn(features, features, k).indices`.
+        points: Optional; see `AggregatedGAPLayer`.
 
     Returns:
         `[B, N, num_heads * (C1 + C2) + num_centers + spp_widths[-1]]`, and the salient edges
@@ -51,9 +52,13 @@ class MFEL(Layer):
         self.spp = SpatialPositionPerceptron(spp_widths, style) if spp_widths else None
 
     def call(
-        self, features: tf.Tensor, graph: tf.Tensor, training: bool | None = None
+        self,
+        features: tf.Tensor,
+        graph: tf.Tensor,
+        training: bool | None = None,
+        points: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        joined, salient = self.local(features, graph, training=training)  # Eq. 1-5
+        joined, salient = self.local(features, graph, training=training, points=points)  # Eq. 1-5
         if self.rbf is not None:
             joined = append_to_points(joined, self.rbf(joined))  # Eq. 6-9
         if self.spp is not None:

@@ -47,8 +47,9 @@ class MFNetS(Network):
         x = self.stem(rows_at(inputs.get("features", inputs["xyz"]), order), training=training)
         pyramid = []
         for level in range(len(self.mfels)):
-            graph = ops.knn(points, points, self.settings.num_neighbors).indices
-            encoded = self._block(level, x, graph, training)
+            graph, squared = ops.knn(points, points, self.settings.num_neighbors)
+            places = _in_spacings(points, squared) if self.settings.edge_xyz else None
+            encoded = self._block(level, x, graph, places, training)
             pyramid.append((x if level else encoded, points))
             kept = sizes(points)[1] // RATIO
             x, points = largest_neighbor(encoded, graph[:, :kept]), points[:, :kept]
@@ -60,8 +61,19 @@ class MFNetS(Network):
         return rows_at(logits, tf.argsort(order))
 
     def _block(
-        self, level: int, x: tf.Tensor, graph: tf.Tensor, training: bool | None
+        self,
+        level: int,
+        x: tf.Tensor,
+        graph: tf.Tensor,
+        points: tf.Tensor | None,
+        training: bool | None,
     ) -> tf.Tensor:
-        y, _ = self.mfels[level](x, graph, training=training)
+        y, _ = self.mfels[level](x, graph, training=training, points=points)
         y = self.merges[level](self.senets[level](y) if self.senets else y, training=training)
         return tf.nn.leaky_relu(y + self.shortcuts[level](x, training=training))
+
+
+def _in_spacings(points: tf.Tensor, squared_distances: tf.Tensor) -> tf.Tensor:
+    """Scales each cloud so that a neighbour's offset is about as large as a feature."""
+    mean = tf.reduce_mean(squared_distances, [1, 2], keepdims=True)
+    return points * tf.math.rsqrt(mean / 3 + 1e-12)

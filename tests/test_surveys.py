@@ -20,7 +20,7 @@ from pointmtl_tf.runs import pipeline
 from tests import tiny
 
 ORIGIN = np.array([627285.0, 4841948.0, 310.0])
-FLAGS = tiny.flags(recipes.POINTMTL_S3DIS, learning_rate=0.02, max_steps=250, num_points=128)
+FLAGS = tiny.flags(recipes.POINTMTL_S3DIS, learning_rate=0.02, max_steps=250, num_points=256)
 
 
 def survey(seed, count=3000):

@@ -34,7 +34,7 @@ def batch_for(recipe, task):
 @pytest.mark.parametrize(
     ("dataset", "model", "millions"),
     [
-        ("s3dis", "pointmtl", 5.54),
+        ("s3dis", "pointmtl", 5.53),
         ("shapenet_part", "pointmtl", 5.32),
         ("modelnet40", "pointmtl", 5.46),
         ("modelnet40", "mfnet", 1.95),

@@ -5,13 +5,17 @@ import signal
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import pointmtl_tf
 from pointmtl_tf import records
+from pointmtl_tf.config import Training
 from pointmtl_tf.recipes.choice import Choice, resolve
 from pointmtl_tf.records import checkpoints
 from pointmtl_tf.training import loop, validation
+from pointmtl_tf.training.journal import Journal
+from pointmtl_tf.training.length import Length
 from tests import tiny
 
 SMALL = ["--widths=8,16", "--blocks=1", "--num_points=128", "--nojit_compile"]
@@ -120,8 +124,18 @@ def test_a_slow_device_gets_a_shorter_whole_schedule(train, tmp_path, monkeypatc
     printed = train("run", "--epochs=100000", "--most_minutes=0.01")
     history = records.read_json(records.open_run(tmp_path / "run").history)
     assert "or fewer to fit 0.01 minutes" in printed
-    assert f"{history['steps']:,} updates will take about 0:00:01" in printed
+    assert printed.count("updates will take about 0:00:01") == 1
     assert history["curve"][-1]["step"] == history["steps"] < 100_000
+
+
+def test_a_device_that_slows_down_still_ends_in_time():
+    length, journal = Length(Training(most_minutes=1), 1000, tf.Variable(0), alone=True), Journal()
+    while journal.step < length.total:
+        journal.step = journal.timed_steps = journal.step + 1
+        journal.seconds += 0.1 if journal.seconds < 20 else 0.3
+        if journal.step < length.total:
+            length.keep_time(journal, quiet=True)
+    assert journal.seconds == pytest.approx(60, abs=1)
 
 
 def test_frozen_batch_norm_keeps_its_statistics_while_the_rest_learns(train, tmp_path, no_export):

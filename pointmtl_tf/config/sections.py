@@ -90,7 +90,7 @@ class Training(Settings):
         None, "Train for this long instead of --epochs, with the schedule fitted to it.", 0.01
     )
     most_minutes: float | None = setting(
-        None, "Shorten the schedule if its first seconds show that it would take longer.", 0.01
+        None, "Shorten the schedule if its pace shows that it would take longer.", 0.01
     )
     batch_size: int = setting(8, "Samples in one update, over all devices.", 1, 65536)
     num_devices: int = setting(1, "GPUs that share each batch, over all hosts.", 1, 1024)

@@ -15,7 +15,7 @@ class Journal:
         curve: For each interval, its last step, its rate and the means of `TERMS`.
         pending: The terms of each step since the last interval.
         validation: For each check, its step and the validation scores.
-        paced: Whether the time has been stated, and the run fitted to `most_minutes`.
+        paced: Whether the time has been stated.
     """
 
     step: int = 0

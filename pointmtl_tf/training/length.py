@@ -45,18 +45,18 @@ class Length:
         return f"Training for {self.total:,} updates{limit}."
 
     def keep_time(self, journal: Journal, quiet: bool) -> None:
-        """Fits the run to `minutes` all along, or to `most_minutes` once the pace is known."""
+        """Fits the run to `minutes` or, once the pace is known, keeps it within `most_minutes`."""
         minutes, most, pace = self._settings.minutes, self._settings.most_minutes, journal.pace
         assert pace
         if minutes:
             self.set(_fitting(journal, minutes))
-        elif not journal.paced and journal.seconds >= _SECONDS_TO_PACE:
-            journal.paced = True
+        elif journal.seconds >= _SECONDS_TO_PACE:
             if most and self._alone:
                 self.set(min(self.total, _fitting(journal, most)))
-            if not quiet:
+            if not (journal.paced or quiet):
                 time_in_all = datetime.timedelta(seconds=round(self.total * pace))
                 print(f"{self.total:,} updates will take about {time_in_all}.", file=sys.stderr)
+            journal.paced = True
 
     def extend(self, journal: Journal) -> None:
         """Goes on from a finished run, whose settings now ask for more."""

@@ -1,6 +1,7 @@
 """Watching a run, stopping it, and training it for longer."""
 
 import dataclasses
+import re
 import signal
 
 import numpy as np
@@ -124,7 +125,8 @@ def test_a_slow_device_gets_a_shorter_whole_schedule(train, tmp_path, monkeypatc
     printed = train("run", "--epochs=100000", "--most_minutes=0.01")
     history = records.read_json(records.open_run(tmp_path / "run").history)
     assert "or fewer to fit 0.01 minutes" in printed
-    assert printed.count("updates will take about 0:00:01") == 1
+    (stated,) = re.findall(r"([\d,]+) updates will take about 0:00:01", printed)
+    assert history["steps"] <= int(stated.replace(",", "")) < 100_000
     assert history["curve"][-1]["step"] == history["steps"] < 100_000
 
 

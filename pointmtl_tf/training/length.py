@@ -51,8 +51,8 @@ class Length:
         if minutes:
             self.set(_fitting(journal, minutes))
         elif journal.seconds >= _SECONDS_TO_PACE:
-            if most and self._alone:
-                self.set(min(self.total, _fitting(journal, most)))
+            if most and self._alone and (fitting := _fitting(journal, most)) < self.total:
+                self.set(fitting)
             if not (journal.paced or quiet):
                 time_in_all = datetime.timedelta(seconds=round(self.total * pace))
                 print(f"{self.total:,} updates will take about {time_in_all}.", file=sys.stderr)

@@ -217,3 +217,12 @@ def test_shapes_are_fine_tuned_and_classified_through_the_command(pointmtl, tmp_
     assert "--overwrite" in pointmtl("predict", *flags, status=1)
     pointmtl("predict", *flags, "--overwrite")
     assert [line.split(",")[2] for line in table.read_text().split()] == ["class", "mat", "pole"]
+
+    # Many are read by workers. A fault in the middle of a large file shows only there.
+    many = [shutil.copy(files[n % 2], tmp_path / f"{n}.xyz") for n in range(200)]
+    many[7].write_text("0 1 2\n" * 9000 + "3 4 five\n" + "6 7 8\n" * 9000)
+    flags = (f"--run_dir={second}", *many, f"--output={table}", "--overwrite")
+    printed = pointmtl("predict", *flags, status=1)
+    assert "line 9001" in printed and "1 of 200 files failed: 7.xyz." in printed
+    found = [(row["file"], row["class"]) for row in csv.DictReader(table.read_text().split())]
+    assert found == [(str(many[n]), ("mat", "pole")[n % 2]) for n in range(200) if n != 7]

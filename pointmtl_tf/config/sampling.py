@@ -74,6 +74,10 @@ class Sampling(Settings):
         """The test protocol in words."""
         raise NotImplementedError
 
+    def most_crops(self, per_point: bool) -> int | None:
+        """The most crops that a plain pass makes of one cloud, if there is such a bound."""
+        return None
+
     def reach(self) -> Reach | None:
         """For scenes, the size of a sample."""
         return None
@@ -106,11 +110,6 @@ class Sampling(Settings):
     def points_in_test(self) -> int:
         """Points that the network sees at test time."""
         return self.num_points
-
-    @property
-    def crops_of_object(self) -> int | None:
-        """The most crops that a plain pass makes of one cloud, if there is such a bound."""
-        return None
 
     @property
     def votes(self) -> int:

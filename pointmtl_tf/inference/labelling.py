@@ -5,7 +5,7 @@ import dataclasses
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from pointmtl_tf import files, progress, records
 from pointmtl_tf.config import Options
-from pointmtl_tf.data import fields, io, las_classes, sketches, tasks
+from pointmtl_tf.data import fields, io, las_classes, parallel, sketches, tasks
 from pointmtl_tf.data.cloud import Cloud, Manifest, relabel
 from pointmtl_tf.errors import UserError
 from pointmtl_tf.inference import loading
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from pointmtl_tf.inference.trained_model import TrainedModel
 
 _SHOWN_POINTS = 500_000
+_SHAPES_WORTH_WORKERS = 200
+_FILE_ERRORS = (UserError, OSError, MemoryError)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,23 +50,23 @@ def label_files(run: records.Run, sources: Sequence[Path], request: Request) -> 
         raise UserError("--picture and --html show point labels; this model classifies shapes.")
     run.card.category_number(request.category)
     outputs = _table_for(sources, request) if shapes else _outputs(sources, request.output)
-    failed: list[Path] = []
+    failed: set[Path] = set()
 
     @contextlib.contextmanager
     def skipping(source: Path) -> Iterator[None]:
         try:
             yield
-        except (UserError, OSError, MemoryError) as error:
+        except _FILE_ERRORS as error:
             cause = f"Out of memory on {source}." if isinstance(error, MemoryError) else str(error)
             if len(outputs) == 1:
                 raise UserError(cause) from error
             print(f"Skipped: {cause}", file=sys.stderr)
-            failed.append(source)
+            failed.add(source)
 
-    ready = {}
+    ready, summaries = {}, {}
     for source, output in outputs.items():
         with skipping(source):
-            io.inspect(source, request.reading)
+            summaries[source] = io.inspect(source, request.reading)
             if not shapes:
                 io.check_output(source, output, request.options.overwrite)
                 for path in _views(output, request):
@@ -72,21 +74,19 @@ def label_files(run: records.Run, sources: Sequence[Path], request: Request) -> 
             ready[source] = output
     for folder in {output.parent for output in ready.values()}:
         files.sweep(folder)
-    rows: list[Sequence[object]] = []
-    model = _load(run, request.options) if ready else None
-    with _neighbours(run.card, ready, request) as neighbours:
-        for source, output in ready.items():
-            assert model is not None
-            with skipping(source):
-                if shapes:
-                    rows.append(_classify(model, source, request))
-                else:
+    if ready and shapes:
+        rows = list(_classify(_load(run, request.options), summaries, request, skipping))
+        if rows and request.output:
+            table = text.as_csv([("file", "label", "class", "confidence"), *rows])
+            files.write(outputs[sources[0]], table, request.options.overwrite)
+    elif ready:
+        model = _load(run, request.options)
+        with _neighbours(run.card, ready, request) as neighbours:
+            for source, output in ready.items():
+                with skipping(source):
                     label_file(model, source, output, request, neighbours)
-    if rows and request.output:
-        table = text.as_csv([("file", "label", "class", "confidence"), *rows])
-        files.write(output, table, request.options.overwrite)
     if failed:
-        names = ", ".join(source.name for source in failed)
+        names = ", ".join(source.name for source in outputs if source in failed)
         raise UserError(f"{len(failed)} of {len(outputs)} files failed: {names}.")
 
 
@@ -283,16 +283,32 @@ def _table_for(sources: Sequence[Path], request: Request) -> dict[Path, Path]:
     return dict.fromkeys(sources, table)
 
 
-def _classify(model: "TrainedModel", source: Path, request: Request) -> tuple[str, int, str, float]:
-    reading, extras = _reading(model.card, request, io.inspect(source, request.reading))
-    shape = fields.renamed(io.read_shape(source, reading), extras)
-    found, data = (
-        model.label([shape], allow_mismatch=request.options.allow_mismatch),
-        model.card.data,
-    )
-    label, confidence = found.classes[0], float(found.confidence[0])
-    print(f"{source}: {data.classes[label]} ({confidence:.2f})")
-    return str(source), data.ids[label], data.classes[label], round(confidence, 4)
+def _classify(
+    model: "TrainedModel",
+    summaries: dict[Path, io.Summary],
+    request: Request,
+    skipping: Callable[[Path], contextlib.AbstractContextManager[None]],
+) -> Iterator[tuple[str, int, str, float]]:
+    """Each shape's row of the table. Reading, with its normals, costs more than the network."""
+    jobs = ((source, *_reading(model.card, request, own)) for source, own in summaries.items())
+    workers = 1 if len(summaries) < _SHAPES_WORTH_WORKERS else None
+    data, shapes = model.card.data, parallel.imap(_read_shape, jobs, workers, backlog=256)
+    for source, shape in zip(summaries, shapes, strict=True):
+        with skipping(source):
+            if isinstance(shape, Exception):
+                raise shape
+            found = model.label([shape], allow_mismatch=request.options.allow_mismatch)
+            label, confidence = found.classes[0], float(found.confidence[0])
+            print(f"{source}: {data.classes[label]} ({confidence:.2f})")
+            yield str(source), data.ids[label], data.classes[label], round(confidence, 4)
+
+
+def _read_shape(job: tuple[Path, io.Reading, dict[str, str]]) -> Cloud | Exception:
+    source, reading, extras = job
+    try:
+        return fields.renamed(io.read_shape(source, reading), extras)
+    except _FILE_ERRORS as error:  # Raised in a worker, it would end the other files too.
+        return error
 
 
 def _to_show(

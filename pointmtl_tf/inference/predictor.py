@@ -50,7 +50,8 @@ class Predictor:
         recipe = model.recipe
         larger = max(1, recipe.test_points // recipe.sampling.num_points)
         fitting = max(1, recipe.training.part_size // larger)
-        self.batch_size = min(fitting, (singly and recipe.sampling.crops_of_object) or fitting)
+        most = recipe.sampling.most_crops(model.task.PER_POINT) if singly else None
+        self.batch_size = min(fitting, most or fitting)
         self.forward = tf.function(
             model.probabilities, jit_compile=runtime.jit_compile(options), autograph=False
         )

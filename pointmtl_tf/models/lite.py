@@ -77,27 +77,27 @@ class Lite(Network):
         self, x: tf.Tensor, points: tf.Tensor, training: bool | None
     ) -> list[tuple[tf.Tensor, tf.Tensor, tf.Tensor]]:
         """Each level's features, its points in a unit that doubles by level, and their graph."""
-        pyramid, blocks, centers = [], iter(self.blocks), points
+        pyramid, blocks, centers, graph = [], iter(self.blocks), points, self._graph(points)
         for level, entry in enumerate(self.entries):
             count = max(1, points.shape[1] // _STRIDE)
             if level == 1:
-                centers = tf.gather(points, ops.farthest_point_sample(points, count), batch_dims=1)
-            elif level:
-                centers = points[:, :count]  # They are in the order of sampling.
-            graph = self._graph(points, centers)
+                rows = ops.farthest_point_sample(points, count)
+                centers, graph = (tf.gather(own, rows, batch_dims=1) for own in (points, graph))
+            elif level:  # The points are in the order of sampling.
+                centers, graph = points[:, :count], graph[:, :count]
             x = entry(x, points, graph, centers, training=training)
             if level:
-                points, graph = centers / 2, self._graph(centers, centers)
+                points, graph = centers / 2, self._graph(centers)
             graphs = [graph] * (self.settings.blocks if level else 1)
             if self.settings.overhead:
-                graphs[0] = self._graph(points * _FLATTENED, points * _FLATTENED)
+                graphs[0] = self._graph(points * _FLATTENED)
             for own in graphs:
                 x = next(blocks)(x, points, own, training=training)
             pyramid.append((x, points, graph))
         return pyramid
 
-    def _graph(self, points: tf.Tensor, centers: tf.Tensor) -> tf.Tensor:
-        return ops.knn(points, centers, min(self.settings.num_neighbors, points.shape[1])).indices
+    def _graph(self, points: tf.Tensor) -> tf.Tensor:
+        return ops.knn(points, points, min(self.settings.num_neighbors, points.shape[1])).indices
 
 
 def _repeats_apart(points: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:

@@ -39,6 +39,9 @@ class WholeShapes(Sampling):
         passes = f"{self.test_draws} passes, each" if several else "One pass"
         return f"{passes} on {self.points_in_test:,} points{rest}."
 
+    def most_crops(self, per_point: bool) -> int:
+        return self.test_draws if per_point else 1
+
     def for_modern_recipe(self, frame: str) -> Changes:
         return {"balance": 0.25, "test_draws": 4, "test_votes": 10}
 
@@ -54,10 +57,6 @@ class WholeShapes(Sampling):
     @property
     def points_in_test(self) -> int:
         return self.test_points or self.num_points
-
-    @property
-    def crops_of_object(self) -> int | None:
-        return self.test_draws
 
     @property
     def votes(self) -> int:
@@ -97,8 +96,8 @@ class ShapeCover(Cover):
     def __init__(
         self, settings: WholeShapes, cloud: Cloud, per_point: bool, votes: int = 1
     ) -> None:
-        several = per_point and len(cloud) > settings.points_in_test
-        self._settings, self._passes = settings, max(votes, settings.test_draws if several else 1)
+        draws = settings.most_crops(per_point) if len(cloud) > settings.points_in_test else 1
+        self._settings, self._passes = settings, max(votes, draws)
         super().__init__(cloud, len(cloud) if per_point else 1, overlapping=self._passes > 1)
 
     def cuts(self) -> Iterator[Cut]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, jaccard_score
 
+from pointmtl_tf.data import io
 from tests import tiny
 from tests.test_surveys import ORIGIN, survey, write
 
@@ -55,11 +56,31 @@ def test_folders_merged_classes_noise_and_missing_points(score, tmp_path):
     assert found["Mean of the classes"]["IoU"] == "100.0"
 
 
+@pytest.mark.parametrize("suffix", [".laz", ".csv"])
+def test_a_class_that_was_only_kept_earns_nothing(score, tmp_path, suffix):
+    truth, copy = write(tmp_path / "a.laz", **SCAN), tmp_path / f"copy{suffix}"
+    road = SCAN["ids"] == 11
+    io.write_labelled(truth, copy, np.where(road, io.NO_LABEL, GIVEN), np.full(3000, 0.6))
+    found, printed = score(copy, truth)
+    assert "road_surface" not in found and f"{road.sum():,} points" in printed
+    expected = 100 * accuracy_score(SCAN["ids"][~road], GIVEN[~road])
+    assert float(found["All points"]["Accuracy"]) == pytest.approx(expected)
+
+
+def test_true_files_that_a_folder_lacks_are_named(score, tmp_path):
+    for name in ("true/a.laz", "true/b.laz", "given/a.labelled.laz"):
+        write(tmp_path / name, **SCAN)
+    assert "has no file for them: b.laz." in score(tmp_path / "given", tmp_path / "true")[1]
+    assert "b.laz" not in score(tmp_path / "given/a.labelled.laz", tmp_path / "true")[1]
+
+
 def test_mistakes_are_named(pointmtl, tmp_path):
+    raw = write(tmp_path / "raw.laz", **SCAN | {"ids": 0})
     truth = write(tmp_path / "true/a.laz", **SCAN)
     other = write(tmp_path / "given/b.laz", **survey(1))
     np.savetxt(tmp_path / "bare.xyz", SCAN["xyz"])
     for arguments, message in [
+        ((truth, f"--truth={raw}"), "was never classified"),
         ((other, f"--truth={truth}"), "no labelled point at their place"),
         ((other.parent, f"--truth={truth.parent}"), "must hold one file named as"),
         ((other.parent, f"--truth={truth}"), "--truth must be one too"),

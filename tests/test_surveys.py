@@ -126,6 +126,16 @@ def test_noise_withheld_points_and_unknown_classes_are_kept(label):
     assert (label("--relabel=unclassified", ids=ids)[:800] == ids[:800]).all()
 
 
+def test_a_mistyped_keyword_and_a_folder_are_named(run, pointmtl, tmp_path):
+    model = pointmtl_tf.load(run.path)
+    for typed, meant in {"intensty": "intensity", "unit": "units"}.items():
+        with pytest.raises(UserError, match=f"takes no {typed}; did you mean {meant}"):
+            model.predict(NEW["xyz"], NEW["rgb"], **{typed: NEW["intensity"]})
+    assert "is a folder" in pointmtl("predict", f"--run_dir={run.path}", tmp_path, status=1)
+    printed = pointmtl("train", f"--run_dir={run.path}", "--max_steps=9", status=1)
+    assert "never shortened" in printed
+
+
 def test_feet_are_converted_by_the_coordinate_system(label):
     assert np.mean(label(crs="EPSG:2994+8228", unit=0.3048) == label()) > 0.98
 

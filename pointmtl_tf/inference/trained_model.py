@@ -1,7 +1,8 @@
 """A trained model for users' own clouds: arrays of any size in, their own label ids out."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+import difflib
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from pointmtl_tf import records
 from pointmtl_tf.config import Options
 from pointmtl_tf.data import fields, io, tasks
 from pointmtl_tf.data.cloud import IGNORED, Cloud
+from pointmtl_tf.errors import UserError
 from pointmtl_tf.inference import intake
 from pointmtl_tf.inference.predictor import Predictor
 from pointmtl_tf.inference.tiles import TILE_POINTS, Scan
@@ -94,6 +96,7 @@ class TrainedModel:
             Label ids as in the training data, and the probability of each: `[N]`, or scalars
             for a model that classifies shapes. A point with no finite position gets -1 and 0.
         """
+        self._check_spelling(others)
         cloud, placed = io.scan_arrays(xyz, io.Reading(units=units, up=up), rgb=rgb, **others)
         cloud = fields.renamed(cloud, fields.in_file(cloud.extras))
         found = self.label([cloud], category, allow_mismatch, in_metres=units is not None)
@@ -106,6 +109,15 @@ class TrainedModel:
         )
         labels[placed], confidence[placed] = ids, found.confidence
         return labels, confidence
+
+    def _check_spelling(self, given: Collection[str]) -> None:
+        """Fields that the model does not read are passed over, which would hide a typing error."""
+        known = {*fields.sources(self.card.recipe.inputs.arrays), *self.card.recipe.inputs.arrays}
+        known |= {"category", "units", "allow_mismatch"}
+        absent = known - {*map(fields.feature_name, given)}
+        for name in (name for name in given if fields.feature_name(name) not in known):
+            for meant in difflib.get_close_matches(name, absent, 1, cutoff=0.85):
+                raise UserError(f"The model takes no {name}; did you mean {meant}?")
 
     def label(
         self,

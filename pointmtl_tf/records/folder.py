@@ -215,8 +215,9 @@ def same_as(stored: Run | None, card: Card) -> Card:
     if stored is None:
         return card
     if causes := card.differences_from(stored.card):
+        again = " Or prepare its own data again." * (card.fingerprint != stored.card.fingerprint)
         raise UserError(
             f"{stored.path} holds another run: {'; '.join(causes)}. Give another --run_dir, with "
-            "--init_from to start from this one's weights."
+            f"--init_from to start from this one's weights.{again}"
         )
     return dataclasses.replace(stored.card, data_dir=card.data_dir)

@@ -93,7 +93,8 @@ def _remarks(scores: dict[str, Any]) -> list[str]:
         remarks.append(
             f"The model was trained on {names}, so they are left out."
             if scores["scored_as_new"]
-            else "The model was trained on all these clouds: the scores say nothing of new ones."
+            else "The model was trained on all these clouds, in this run or one that it began "
+            "from: the scores say nothing of new ones."
         )
     if unknown := scores.get("unknown_classes"):
         remarks.append(f"The model does not know {', '.join(unknown)}, so that is not scored.")

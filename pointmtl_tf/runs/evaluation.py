@@ -33,7 +33,7 @@ def evaluate_on(
 
     trained = run.read_profile(dataset if own_data else None)
     if not own_data:
-        reasons = ["It is scored on other data than it was trained with."]
+        reasons = ["It is scored on other data than its run was given."]
         reasons += [] if trained else ["Its training data is gone, and may have held these clouds."]
         factor = data.metres / card.data.metres
         clouds = [intake.in_units(c, factor) for c in truth.translated(clouds, data, card.data)]

@@ -8,13 +8,12 @@ from pointmtl_tf.config import Recipe
 from pointmtl_tf.errors import UserError
 from pointmtl_tf.records import checkpoints
 
-_LENGTH = {"epochs", "max_steps", "min_steps", "minutes", "most_minutes", "plain_epochs"}
+_LENGTH = ("max_steps", "minutes", "epochs", "min_steps", "most_minutes", "plain_epochs")
 
 
 def is_longer(run: records.Run, recipe: Recipe) -> bool:
     """Whether the run has finished, and `recipe` differs from its own just by a greater length."""
-    changes = {name for name, _ in recipe.settings().items() - run.card.recipe.settings().items()}
-    if not (changes and changes <= _LENGTH and run.is_trained and run.history.exists()):
+    if not (_only_length_differs(run, recipe) and run.is_trained and run.history.exists()):
         return False
     done, asked, old = records.read_json(run.history), recipe.training, run.card.recipe.training
     if asked.minutes:
@@ -22,6 +21,18 @@ def is_longer(run: records.Run, recipe: Recipe) -> bool:
     if asked.max_steps:
         return asked.max_steps > done["steps"]
     return asked.epochs >= round(done["epochs"]) + 1
+
+
+def check_length(run: records.Run, recipe: Recipe) -> None:
+    """Raises if `recipe` is the run's own at another length."""
+    if _only_length_differs(run, recipe):
+        old, new = run.card.recipe.settings(), recipe.settings()
+        name = max((n for n in _LENGTH if old[n] != new[n]), key=lambda n: bool(new[n]))
+        raise UserError(
+            f"{run.path} holds a run of another length: {name} was {old[name] or 'not set'}, not "
+            f"{new[name]}. A run is never shortened, and is lengthened only once it has finished, "
+            "on one host. Resume it as it began, or give another --run_dir, with --init_from."
+        )
 
 
 def extended(run: records.Run, recipe: Recipe) -> records.Card:
@@ -49,3 +60,8 @@ def reopen(run: records.Run, card: records.Card) -> None:
         for path in (run.metrics, run.weights):
             path.unlink(missing_ok=True)
         card.write(run.path / records.CARD)
+
+
+def _only_length_differs(run: records.Run, recipe: Recipe) -> bool:
+    changes = {name for name, _ in recipe.settings().items() - run.card.recipe.settings().items()}
+    return bool(changes) and changes.issubset(_LENGTH)

@@ -89,6 +89,8 @@ def _resumed(stored: records.Run, choice: Choice, dataset: Dataset) -> records.C
     recipe = choice.applied_to(card.recipe, dataset.manifest)
     if extension.is_longer(stored, recipe) and not _cluster():
         stored = records.Run(stored.path, extension.extended(stored, recipe))
+    else:
+        extension.check_length(stored, recipe)
     asked_for = dataclasses.replace(
         card,
         recipe=recipe,

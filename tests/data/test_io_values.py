@@ -166,7 +166,7 @@ def test_arrays_follow_the_rules_of_files():
         ({"xyz": None}, "xyz must have shape"),
         ({"xyz": [[1, 2, 3], [4]]}, "several sizes"),
         ({"xyz": XYZ, "rgb": XYZ[:5]}, "rgb must have shape"),
-        ({"xyz": XYZ, "intensity": XYZ}, r"intensity must have shape \[N, 1\]"),
+        ({"xyz": XYZ, "intensity": XYZ}, r"intensity must have shape \[N\], got \(1000, 3\)"),
         ({"xyz": XYZ * np.nan}, "no points with a position"),
         ({"xyz": XYZ * 1e30}, "damaged"),
         ({"xyz": XYZ, "rgb": XYZ - 25}, "has colours from"),

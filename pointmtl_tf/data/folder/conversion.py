@@ -153,7 +153,8 @@ def warn_of_gaps(manifest: Manifest, sources: list[Source]) -> None:
     for field in ("rgb", "normals", "intensity"):
         lacking = [source.name for source in sources if field not in source.fields]
         if 0 < len(lacking) < len(sources) and (field != "normals" or not manifest.estimated):
-            warn("There is no %s in %s, so it cannot be used.", field, converter.some(lacking))
+            names = converter.some(lacking)
+            warn("There is no %s in %s, so that field cannot be a feature.", field, names)
     training = [source for source in sources if source.split == "train"]
     if not tasks.named(manifest.task).PER_POINT:
         seen = {source.category for source in training}

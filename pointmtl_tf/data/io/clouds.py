@@ -67,15 +67,14 @@ def scan_arrays(
         width = len(roles.GROUPS.get(name, [name]))
         if values is None and name != "xyz":
             continue
+        wanted = f"{name} must have shape {'[N]' if width == 1 else f'[N, {width}]'}"
         try:
             array = np.reshape(values, (-1, 1)) if width == 1 else np.asarray(values)
         except ValueError:
-            raise UserError(
-                f"{name} must have shape [N, {width}], got rows of several sizes."
-            ) from None
+            raise UserError(f"{wanted}, got rows of several sizes.") from None
         arrays[name] = array
         if array.ndim != 2 or array.shape != (len(arrays["xyz"]), width):
-            raise UserError(f"{name} must have shape [N, {width}], got {array.shape}.")
+            raise UserError(f"{wanted}, got {np.shape(values)}.")
     columns = {
         role: values
         for name, array in arrays.items()

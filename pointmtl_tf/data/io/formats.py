@@ -59,6 +59,8 @@ BY_SUFFIX = {
 def of(path: Path) -> Format:
     """The format of a file that exists, can be opened and is not empty."""
     with reading(path):
+        if path.is_dir():
+            raise UserError(f"{path} is a folder. Name its files, as in {path / '*.laz'}.")
         if not path.is_file():
             raise UserError(f"There is no file {path}.")
         suffix = path.suffix.lower()

@@ -50,7 +50,7 @@ def label_files(run: records.Run, sources: Sequence[Path], request: Request) -> 
         raise UserError("--picture and --html show point labels; this model classifies shapes.")
     run.card.category_number(request.category)
     outputs = _table_for(sources, request) if shapes else _outputs(sources, request.output)
-    failed: set[Path] = set()
+    failed: list[Path] = []
 
     @contextlib.contextmanager
     def skipping(source: Path) -> Iterator[None]:
@@ -61,7 +61,7 @@ def label_files(run: records.Run, sources: Sequence[Path], request: Request) -> 
             if len(outputs) == 1:
                 raise UserError(cause) from error
             print(f"Skipped: {cause}", file=sys.stderr)
-            failed.add(source)
+            failed.append(source)
 
     ready, summaries = {}, {}
     for source, output in outputs.items():
@@ -86,7 +86,7 @@ def label_files(run: records.Run, sources: Sequence[Path], request: Request) -> 
                 with skipping(source):
                     label_file(model, source, output, request, neighbours)
     if failed:
-        names = ", ".join(source.name for source in outputs if source in failed)
+        names = ", ".join(source.name for source in failed)
         raise UserError(f"{len(failed)} of {len(outputs)} files failed: {names}.")
 
 

@@ -112,10 +112,10 @@ class TrainedModel:
 
     def _check_spelling(self, given: Collection[str]) -> None:
         """Fields that the model does not read are passed over, which would hide a typing error."""
-        known = {*fields.sources(self.card.recipe.inputs.arrays), *self.card.recipe.inputs.arrays}
-        known |= {"category", "units", "allow_mismatch"}
-        absent = known - {*map(fields.feature_name, given)}
-        for name in (name for name in given if fields.feature_name(name) not in known):
+        arrays = self.card.recipe.inputs.arrays
+        known = {*arrays, *fields.sources(arrays), "category", "units", "allow_mismatch"}
+        absent = known - {*given, *map(fields.feature_name, given)}
+        for name in (name for name in given if not known & {name, fields.feature_name(name)}):
             for meant in difflib.get_close_matches(name, absent, 1, cutoff=0.85):
                 raise UserError(f"The model takes no {name}; did you mean {meant}?")
 

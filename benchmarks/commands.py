@@ -23,7 +23,7 @@ from absl import flags
 from pointmtl_tf import paths, recipes, records
 from pointmtl_tf.cli import frame
 from pointmtl_tf.config import as_typed
-from pointmtl_tf.data import samples
+from pointmtl_tf.data import io, samples
 from pointmtl_tf.data.cloud import Manifest
 from pointmtl_tf.errors import UserError
 from pointmtl_tf.recipes.choice import Choice, resolve
@@ -141,12 +141,11 @@ def time_prediction(scratch: Path, sizes: list[int], network: str) -> None:
     runtime.start(Options())
     records.write_arrays(run.weights, weights.read_values(CropModel(recipe, data).weights))
     model, output = TrainedModel(run), scratch / "labelled.laz"
+    request = labelling.Request(options=Options(overwrite=True))
     model.predict(np.eye(3), np.eye(3))  # Compiles.
     for size in sizes:
         source, began = write_survey(scratch / "survey.laz", size), time.monotonic()
-        labelling.label_file(
-            model, source, output, labelling.Request(options=Options(overwrite=True))
-        )
+        labelling.label_file(model, source, io.inspect(source, request.reading), output, request)
         seconds = time.monotonic() - began
         with laspy.open(output) as written:
             if written.header.point_count != size:

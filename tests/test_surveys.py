@@ -163,7 +163,8 @@ def test_ids_that_do_not_fit_the_classification_are_pointed_to(
     data = dataclasses.replace(model.card.data, label_ids=(2, 64, 11))
     monkeypatch.setattr(model, "card", dataclasses.replace(model.card, data=data))
     request = labelling.Request(relabel="all")
-    labelling.label_file(model, tmp_path / "old.las", tmp_path / "new.las", request)
+    summary = io.inspect(tmp_path / "old.las", request.reading)
+    labelling.label_file(model, tmp_path / "old.las", summary, tmp_path / "new.las", request)
     assert "in the dimension label" in capsys.readouterr().out
     assert 64 in laspy.read(tmp_path / "new.las").label
 

@@ -126,6 +126,11 @@ def sources(names: Iterable[str]) -> list[str]:
     return [source for name in names for source in (get(name).needs if name in TABLE else [name])]
 
 
+def with_sources(names: Collection[str]) -> list[str]:
+    """These features and their `sources`: all that a model reads of a cloud."""
+    return [*names, *sources(names)]
+
+
 def available(stored: Collection[str]) -> set[str]:
     """The features that clouds with these arrays can supply."""
     made = (row for row in _ROWS if row.positional or (row.make and set(row.needs) <= set(stored)))

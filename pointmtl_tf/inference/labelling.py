@@ -81,10 +81,10 @@ def label_files(run: records.Run, sources: Sequence[Path], request: Request) -> 
             files.write(outputs[sources[0]], table, request.options.overwrite)
     elif ready:
         model = _load(run, request.options)
-        with _neighbours(run.card, ready, request) as neighbours:
+        with _neighbours(run.card, ready, summaries, request) as neighbours:
             for source, output in ready.items():
                 with skipping(source):
-                    label_file(model, source, output, request, neighbours)
+                    label_file(model, source, summaries[source], output, request, neighbours)
     if failed:
         names = ", ".join(source.name for source in failed)
         raise UserError(f"{len(failed)} of {len(outputs)} files failed: {names}.")
@@ -93,12 +93,13 @@ def label_files(run: records.Run, sources: Sequence[Path], request: Request) -> 
 def label_file(
     model: "TrainedModel",
     source: Path,
+    summary: io.Summary,
     output: Path,
     request: Request,
     neighbours: Neighbours | None = None,
 ) -> None:
     """Writes the labelled copy of one file, and the picture or page that was asked for."""
-    data, summary = model.card.data, io.inspect(source, request.reading)
+    data = model.card.data
     spared: list[tuple[np.ndarray, np.ndarray]] = []
 
     def clouds() -> Iterator[Cloud]:
@@ -147,7 +148,7 @@ def label_file(
     if views := _views(output, request):
         classes = np.full(len(seen), -1, np.int16)
         classes[seen] = np.where(found.stray, -1, found.classes)
-        shown = _to_show(model, source, classes, request)
+        shown = _to_show(model, source, summary, classes, request)
         for path in views:
             is_picture = path.suffix == ".png"
             content = (
@@ -170,7 +171,10 @@ def _load(run: records.Run, options: Options) -> "TrainedModel":
 
 @contextlib.contextmanager
 def _neighbours(
-    card: records.Card, outputs: dict[Path, Path], request: Request
+    card: records.Card,
+    outputs: dict[Path, Path],
+    summaries: dict[Path, io.Summary],
+    request: Request,
 ) -> Iterator[Neighbours | None]:
     reach, metres = card.recipe.sampling.reach(), card.data.metres
     if reach is None or len(outputs) < 2:
@@ -181,7 +185,7 @@ def _neighbours(
         return reach.halo_at(density * metres**2) * metres
 
     def read(source: Path) -> Iterator[Cloud]:
-        return _seen(card, request, source, io.inspect(source, request.reading), [])
+        return _seen(card, request, source, summaries[source], [])
 
     with contextlib.ExitStack() as stack:
         folder = None
@@ -199,10 +203,10 @@ def _seen(
     spared: list[tuple[np.ndarray, np.ndarray]],
 ) -> Iterator[Cloud]:
     """What the network sees of a file. The masks of `_spared` are added to `spared`."""
-    arrays = card.recipe.inputs.arrays
+    needed = fields.with_sources(card.recipe.inputs.arrays)
     reading, extras = _reading(card, request, summary)
     for chunk in io.scan(source, reading):
-        cloud = fields.renamed(chunk.cloud, extras).only([*arrays, *fields.sources(arrays)])
+        cloud = fields.renamed(chunk.cloud, extras).only(needed)
         spared.append(_spared(chunk, card.data, summary, request.relabel))
         if not (noise := spared[-1][0]).all():
             yield cloud.take(np.flatnonzero(~noise)) if noise.any() else cloud
@@ -312,13 +316,17 @@ def _read_shape(job: tuple[Path, io.Reading, dict[str, str]]) -> Cloud | Excepti
 
 
 def _to_show(
-    model: "TrainedModel", source: Path, classes: np.ndarray, request: Request
+    model: "TrainedModel", source: Path, summary: io.Summary, classes: np.ndarray, request: Request
 ) -> records.Arrays:
     """An even share of the points that have a class, with the file's own if it has any."""
     known = model.card.data.labels_by_id(model.card.category_number(request.category))
     seen = sketches.Register(model.profile.sketches) if model.profile else ()
-    standard = io.inspect(source, request.reading).standard_ids
-    rng, start, trained_on, classified = np.random.default_rng(0), 0, False, not standard
+    rng, start, trained_on, classified = (
+        np.random.default_rng(0),
+        0,
+        False,
+        not summary.standard_ids,
+    )
     parts: list[records.Arrays] = []
     for cloud, ids, _ in io.scan(source, request.reading):
         own = classes[start : (start := start + len(cloud))]

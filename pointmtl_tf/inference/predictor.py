@@ -84,7 +84,7 @@ class Predictor:
 
         def cleared() -> Iterator[Cloud]:
             for cloud in clouds:
-                kept, stray = self._clear(cloud.only([*needed, *fields.sources(needed)]), raw)
+                kept, stray = self._clear(cloud.only(fields.with_sources(needed)), raw)
                 waiting.append((cloud, stray))
                 yield fields.completed(fit(kept), needed).only(needed)
 

@@ -42,6 +42,7 @@ class TrainedModel:
         )
         self.card = card = dataclasses.replace(run.card, recipe=recipe)
         self._run, self._task = run, tasks.named(card.data.task)
+        self._read = fields.with_sources(recipe.inputs.arrays)
         own = records.Run(run.path, card)
         self._predictor = Predictor.load(own, options or Options(), singly=True)
         self.profile = run.read_profile()
@@ -112,8 +113,7 @@ class TrainedModel:
 
     def _check_spelling(self, given: Collection[str]) -> None:
         """Fields that the model does not read are passed over, which would hide a typing error."""
-        arrays = self.card.recipe.inputs.arrays
-        known = {*arrays, *fields.sources(arrays), "category", "units", "allow_mismatch"}
+        known = {*self._read, "category", "units", "allow_mismatch"}
         absent = known - {*given, *map(fields.feature_name, given)}
         for name in (name for name in given if not known & {name, fields.feature_name(name)}):
             for meant in difflib.get_close_matches(name, absent, 1, cutoff=0.85):
@@ -140,9 +140,8 @@ class TrainedModel:
         number = self.card.category_number(category)
         fit = intake.Intake(self.card, self.profile, allow_mismatch)
         factor = 1 / self.card.data.metres if in_metres else 1.0
-        arrays, reach = self.card.recipe.inputs.arrays, self.card.recipe.sampling.reach()
-        read = [*arrays, *fields.sources(arrays)]
-        needed = (intake.in_units(chunk.only(read), factor) for chunk in chunks)
+        reach = self.card.recipe.sampling.reach()
+        needed = (intake.in_units(chunk.only(self._read), factor) for chunk in chunks)
         with Scan(needed, scratch, TILE_POINTS if reach else 1 << 40) as scan:
             result = Labels(*(np.empty(len(scan), kind) for kind in (np.int16, np.float32, bool)))
             done = 0

@@ -16,7 +16,6 @@ from pointmtl_tf.reports import pictures, text
 SAME_PLACE = 0.02  # Metres; a copy may be rounded to centimetres.
 _SHOWN_POINTS = 500_000
 _OURS = ".labelled"
-_CONFIDENCE = ("predicted_confidence", "confidence")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,9 +94,10 @@ def _pairs(labelled: Path, truth: Path) -> tuple[dict[Path, Path], list[str]]:
 
 
 def _read(path: Path, reading: io.Reading, flag: str, noise_ids: Collection[int] | None) -> _Points:
-    """A file's points. With `noise_ids`, those and the withheld ones lose their label."""
+    """A labelled file's points; or, with `noise_ids`, a truth's, whose noise loses its label."""
     summary, places, labels, unjudged = io.inspect(path, reading), [], [], []
-    standard, confidence = summary.standard_ids, [n for n in _CONFIDENCE if n in summary.extras][:1]
+    names = io.CONFIDENCE_NAMES if noise_ids is None else ()
+    standard, confidence = summary.standard_ids, [n for n in names if n in summary.extras][:1]
     for chunk in io.scan(path, dataclasses.replace(reading, extras=confidence)):
         if chunk.ids is None:
             raise UserError(f"{path} has no labels. Name their field with --{flag}.")

@@ -35,8 +35,8 @@ class WholeShapes(Sampling):
 
     def describe(self, per_point: bool) -> str:
         rest = f" among the category's parts; {SPREAD}" * per_point
-        several = per_point and self.test_draws > 1
-        passes = f"{self.test_draws} passes, each" if several else "One pass"
+        draws = self.most_crops(per_point)
+        passes = f"{draws} passes, each" if draws > 1 else "One pass"
         return f"{passes} on {self.points_in_test:,} points{rest}."
 
     def most_crops(self, per_point: bool) -> int:

@@ -266,7 +266,7 @@ class Trainer:
     def _ready(self, cloud: Cloud) -> Cloud:
         """The cloud without strays, and with just the arrays that training reads."""
         inputs = self._recipe.inputs
-        cloud = cloud.only([*inputs.arrays, *fields.sources(inputs.arrays), "labels"])
+        cloud = cloud.only([*fields.with_sources(inputs.arrays), "labels"])
         if not self._recipe.sampling.OBJECTS:
             cloud = strays.clear_scene(cloud, inputs.frame == "scanner")[0]
         return fields.completed(cloud, inputs.arrays).only([*inputs.arrays, "labels"])

@@ -16,10 +16,12 @@ from pointmtl_tf.data.io.clouds import (
     scan_arrays,
 )
 from pointmtl_tf.data.io.copies import check_output, labelled_suffix, write_labelled
+from pointmtl_tf.data.io.ids import CONFIDENCE_NAMES
 from pointmtl_tf.data.io.reading import CHUNK_POINTS, NO_LABEL, UNITS, Chunk, Reading, Summary
 
 __all__ = [
     "CHUNK_POINTS",
+    "CONFIDENCE_NAMES",
     "NO_LABEL",
     "SHAPE_POINTS",
     "SUFFIXES",

@@ -10,6 +10,7 @@ from pointmtl_tf.data.io import bulk, roles
 from pointmtl_tf.data.io.reading import NO_LABEL
 from pointmtl_tf.errors import UserError
 
+CONFIDENCE_NAMES = ("predicted_confidence", "confidence")  # With both, the first is a copy's.
 _ALL_BITS = 2**32 - 1  # An unsigned -1, which stands for "none".
 
 
@@ -147,5 +148,5 @@ def _are_point_numbers(ids: np.ndarray) -> bool:
 
 
 def _is_confidence(name: str, values: np.ndarray) -> bool:
-    named = roles.plain(name) in ("confidence", "predictedconfidence")
+    named = roles.plain(name) in map(roles.plain, CONFIDENCE_NAMES)
     return named and values.dtype.kind == "f" and bool(((values >= 0) & (values <= 1)).all())

@@ -321,12 +321,8 @@ def _to_show(
     """An even share of the points that have a class, with the file's own if it has any."""
     known = model.card.data.labels_by_id(model.card.category_number(request.category))
     seen = sketches.Register(model.profile.sketches) if model.profile else ()
-    rng, start, trained_on, classified = (
-        np.random.default_rng(0),
-        0,
-        False,
-        not summary.standard_ids,
-    )
+    rng, start = np.random.default_rng(0), 0
+    trained_on, classified = False, not summary.standard_ids
     parts: list[records.Arrays] = []
     for cloud, ids, _ in io.scan(source, request.reading):
         own = classes[start : (start := start + len(cloud))]

@@ -63,6 +63,13 @@ def test_help_and_flag_errors_load_no_tensorflow(flag, status):
     assert "lambda_sic" in output and "absl.flags" in output and "tensorflow" not in output
 
 
+def test_help_ends_quietly_when_its_reader_leaves_early():
+    process = tiny.start("-u", paths.bundled("experiments") / "s3dis_area5.py", "--help")
+    assert process.stdout.readline().startswith("PointMTL Table 1")
+    process.stdout.close()
+    assert process.wait() == 0
+
+
 def test_help_groups_the_flags_and_shows_the_chosen_recipes_defaults(pointmtl):
     for flags, rate in (
         ((), "0.001"),

@@ -55,7 +55,9 @@ def run_with_arguments(
     """Like `run`, and hands `main` the arguments that are not flags."""
     argv = sys.argv if argv is None else argv
     if {"-h", "--help", "-help"} & set(argv[1:]):
-        print(doc.strip(), *(_help(*own) for own in groups().items() if own[1]), sep="\n\n")
+        sections = [doc.strip(), *(_help(*own) for own in groups().items() if own[1])]
+        # One write, which a pipe takes whole before a reader such as `head` can close it.
+        sys.stdout.write("\n\n".join(sections) + "\n")
         return
     with reporting_errors():
         main(flags.FLAGS(list(argv))[1:])

@@ -13,7 +13,9 @@ from pointmtl_tf.errors import UserError
 class PointMTLConfig(PaperNetwork):
     """PointMTL; the defaults are those of S3DIS."""
 
-    SIZES = frozenset({"width_multiplier", "level_sizes", "sic_points", "geometry_values"})
+    SIZES = frozenset(
+        {"width_multiplier", "level_sizes", "sic_points", "geometry_values", "head_dropout"}
+    )
 
     kind: str = "pointmtl"
     level_sizes: tuple[int, ...] = setting((1024, 256, 64, 32), "Centres at each level.", 1)
@@ -29,6 +31,7 @@ class PointMTLConfig(PaperNetwork):
         "gff", "How branches are merged; gff is Eq. 7."
     )
     geometry_values: bool = setting(False, "Pool a code of relative position with the features.")
+    head_dropout: float = setting(0.5, "Share of the head's channels that training drops.", 0, 0.9)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,8 +42,11 @@ class PointMTLConfig(PaperNetwork):
             raise UserError("sic_points must be 0 (all points) or at least 2; got 1.")
 
     def for_modern_recipe(self, task: str) -> Changes:
-        larger = {"level_sizes": (4096, 1024, 256, 64)} if task == "scene" else {}
-        return {"geometry_values": True, **larger}
+        by_task: dict[str, Changes] = {
+            "scene": {"level_sizes": (4096, 1024, 256, 64)},
+            "shape": {"head_dropout": 0.1},
+        }
+        return {"geometry_values": True, **by_task.get(task, {})}
 
     def for_own_data(self, data: Manifest) -> Changes:
         return {"level_sizes": PointMTLConfig.level_sizes} if data.task == "scene" else {}

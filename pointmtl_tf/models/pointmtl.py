@@ -55,11 +55,12 @@ class PointMTL(Network):
             for level, size in enumerate(config.level_sizes)
         ]
         self.pools = [LocalMax(config.scaled(w[-1])[0]) for w in ENCODER_WIDTHS[-levels:]]
+        dropout = config.head_dropout
         if self.task == "shape":
-            self.head = Head(config.scaled(512, 256), (0.5, 0.5), self.num_classes)
+            self.head = Head(config.scaled(512, 256), (dropout, dropout), self.num_classes)
         else:
             self.decoder = [MLP(config.scaled(*w)) for w in DECODER_WIDTHS[self.task][-levels:]]
-            self.head = Head(config.scaled(128), (0.5,), self.num_classes)
+            self.head = Head(config.scaled(128), (dropout,), self.num_classes)
 
     def category_layers(self) -> tuple[str, ...]:
         return (f"decoder/{len(self.units) - 1}/stages/0",)

@@ -89,10 +89,14 @@ def test_every_ablation_row_computes_something_else(table):
 @pytest.mark.parametrize(
     ("pair", "switches"),
     [
-        (("s3dis", "pointmtl"), [{"geometry_values": True}, {"sic_points": 0}]),
+        (
+            ("s3dis", "pointmtl"),
+            [{"geometry_values": True}, {"sic_points": 0}, {"head_dropout": 0.1}],
+        ),
+        (("modelnet40", "pointmtl"), [{"head_dropout": 0.1}]),
         (("s3dis", "mfnet"), [{k: v} for k, v in recipes.GAPNET.items()]),
     ],
-    ids=["pointmtl", "mfnet_s"],
+    ids=["pointmtl", "pointmtl_shapes", "mfnet_s"],
 )
 def test_every_other_switch_changes_the_computation(pair, switches):
     recipe = tiny.shrink(recipes.PAPER[pair], num_points=64)
